@@ -100,10 +100,10 @@ def test_every_example_compiles_and_edits_outlast_a_change_of_kind(visit, script
         for name in examples.locator("option").all_text_contents():
             examples.select_option(name)
             expect(page.locator("#verdict")).to_contain_text("Wholly enforced")
-    page.fill("#constraint", '{"type": "array", "uniqueItems": true}')
+    page.fill("#constraint", '{"multipleOf": 100003}')
     pick(page, "Regex")
     pick(page, "JSON Schema")
-    expect(page.locator("#verdict")).to_contain_text("at the end, not in the mask: #/uniqueItems")
+    expect(page.locator("#verdict")).to_contain_text("at the end, not in the mask: #/multipleOf")
 
 
 @pytest.mark.parametrize(

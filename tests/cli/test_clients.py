@@ -45,8 +45,8 @@ def test_chat_goes_on_after_a_refusal(gramway):
 
 
 def test_bench_validates_and_scores_each_field(gramway, scripted, tmp_path):
-    shape = {"properties": {"n": {"type": "integer"}, "tags": {"uniqueItems": True}}}
-    said = ['{"n": 1, "tags": ["a"]}', '{"n": 2, "tags": ["a"]}', '{"n": 1, "tags": ["a", "a"]}']
+    shape = {"properties": {"n": {"type": "integer"}, "tags": {"items": {"pattern": r"^(.)\1*$"}}}}
+    said = ['{"n": 1, "tags": ["a"]}', '{"n": 2, "tags": ["a"]}', '{"n": 1, "tags": ["ab"]}']
     rows = [
         {
             "workload": "w",

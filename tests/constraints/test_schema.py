@@ -43,8 +43,8 @@ def test_a_declared_key_cannot_come_again(key, others):
 
 
 def test_properties_come_in_their_declared_order_and_one_spelling():
-    constraint = schema({"properties": {"z": {}, "é": {}}})
-    texts = '{"z": 1, "é": 2}', '{"é": 2, "z": 1}', '{"z":1}', '{ "z": 1}', r'{"\u00e9": 2}'
+    constraint = schema({"properties": {"z": {}, "é": {}}, "required": ["z"]})
+    texts = '{"z": 1, "é": 2}', '{"é": 2, "z": 1}', '{"z":1}', '{ "z": 1}', r'{"z": 1, "\u00e9": 2}'
     assert verdicts(constraint, *texts) == [True, False, False, False, False]
 
 
@@ -232,7 +232,8 @@ def test_zods_email_is_masked():
 @pytest.mark.parametrize(
     ("source", "pointer"),
     [
-        ({"properties": {"a/b": {"uniqueItems": True}}}, "#/properties/a~1b/uniqueItems"),
+        ({"properties": {"a/b": {"multipleOf": 100_003}}}, "#/properties/a~1b/multipleOf"),
+        ({"prefixItems": [{}, {"const": 0}], "minItems": 2, "uniqueItems": True}, "#/uniqueItems"),
         ({"pattern": r"(a)\1"}, "#/pattern"),
         (
             {"type": "object", "propertyNames": {"pattern": r"(a)\1"}, "required": ["aa"]},

@@ -7,21 +7,10 @@ from random import Random
 import pytest
 
 from gramway.constraints.schema import violation
-from gramway.errors import Code, GramwayError
+from gramway.errors import Code
 from tests.support import masks, schemas
 
 BATCHES = range(4 * masks.EFFORT)
-REFUSALS = (Code.UNSATISFIABLE_CONSTRAINT, Code.UNENFORCEABLE_KEYWORD, Code.CONSTRAINT_TOO_COMPLEX)
-
-
-def refused(constraint):
-    try:
-        masks.compiler().compile(constraint)
-    except GramwayError as error:
-        if error.code not in REFUSALS:
-            raise AssertionError(constraint.source) from error
-        return error.code
-    return None
 
 
 def orders(value):
@@ -42,7 +31,7 @@ def test_every_text_that_the_mask_completes_is_valid(batch):
     random, completed = Random(batch), 0
     for _ in range(100):
         constraint = masks.schema(schemas.schema(random), extra=random.random() < 0.5)
-        for _ in range(0 if refused(constraint) else 8):
+        for _ in range(0 if masks.refused(constraint) else 8):
             if (text := masks.walk(constraint, random)) is not None:
                 assert violation(constraint.source, text) is None, (constraint.source, text)
                 completed += 1
@@ -54,7 +43,7 @@ def test_a_value_is_accepted_in_some_order_exactly_if_it_is_valid(batch):
     random, valid = Random(-1 - batch), 0
     for _ in range(100):
         constraint = masks.schema(schemas.schema(random, exact=True))
-        code = refused(constraint)
+        code = masks.refused(constraint)
         for _ in range(30 * (code in (None, Code.UNSATISFIABLE_CONSTRAINT))):
             value = schemas.value(random)
             texts = [json.dumps(each, ensure_ascii=False) for each in islice(orders(value), 1300)]

@@ -8,9 +8,9 @@ import pytest
 import typesafe_sdk
 
 from tests.support import processes
+from tests.support.calling import DOUBLED
 
 OBJECT = {"type": "object", "properties": {"a": {"enum": ["x"]}}, "required": ["a"]}
-UNIQUE = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
 GRAMMAR, PATTERN, CHOICE = r'root ::= "{\"a\": \"x\"}"', r'\{"a": "x"\}', ['{"a": "x"}']
 
 
@@ -131,7 +131,7 @@ def test_a_schemas_numbers_reach_the_mask_as_written(scripted):
             "invalid_constraint",
             "response_format",
         ),
-        ({"response_format": formatted(UNIQUE)}, 400, "unenforceable_keyword", "response_format"),
+        ({"response_format": formatted(DOUBLED)}, 400, "unenforceable_keyword", "response_format"),
         ({"response_format": {"type": "json_schema"}}, 400, "invalid_request", "response_format"),
         (
             {"response_format": {"type": "json_object", "jsonSchema": OBJECT}},
@@ -176,14 +176,14 @@ def test_unknown_fields_are_named_and_harmless_ones_are_not(scripted):
 
 
 def test_a_keyword_checked_at_the_end_is_announced_and_enforced(scripted):
-    kept = scripted.post('say:["a", "b"]', json_schema=UNIQUE)
-    assert content(kept) == '["a", "b"]'
-    assert kept.headers["x-gramway-checked-at-end"] == "#/uniqueItems"
-    broken = scripted.post('say:["a", "a"]', json_schema=UNIQUE)
+    kept = scripted.post('say:"aa"', json_schema=DOUBLED)
+    assert content(kept) == '"aa"'
+    assert kept.headers["x-gramway-checked-at-end"] == "#/pattern"
+    broken = scripted.post('say:"ab"', json_schema=DOUBLED)
     assert (broken.status_code, broken.json()["error"]["code"]) == (422, "constraint_violated")
     chunks = []
-    with pytest.raises(openai.APIError, match="uniqueItems"):
-        chunks.extend(scripted.chat('say:["a", "a"]', stream=True, extra={"json_schema": UNIQUE}))
+    with pytest.raises(openai.APIError, match="pattern"):
+        chunks.extend(scripted.chat('say:"ab"', stream=True, extra={"json_schema": DOUBLED}))
     assert chunks
     assert not any(chunk.choices[0].finish_reason for chunk in chunks)
 
@@ -191,10 +191,10 @@ def test_a_keyword_checked_at_the_end_is_announced_and_enforced(scripted):
 def test_a_lenient_gateway_overrides_strict(scripted):
     with processes.gateway(scripted.redis, "--lenient") as (url, _):
         body = {
-            "messages": [{"role": "user", "content": "say:[]"}],
-            "response_format": formatted(UNIQUE),
+            "messages": [{"role": "user", "content": 'say:"aa"'}],
+            "response_format": formatted(DOUBLED),
         }
-        assert content(scripted.http.post(f"{url}/v1/chat/completions", json=body)) == "[]"
+        assert content(scripted.http.post(f"{url}/v1/chat/completions", json=body)) == '"aa"'
 
 
 def test_a_stream_adds_up_to_the_whole_answer(scripted):

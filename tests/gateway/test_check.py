@@ -37,14 +37,14 @@ def test_each_sample_says_where_it_stops(scripted, constraint, samples, offsets)
 
 
 def test_a_check_uses_the_mask_alone(scripted):
-    reply = check(scripted, json_schema={"uniqueItems": True}, samples=["[1, 1]"]).json()
-    assert (reply["results"][0]["accepted"], reply["checked_at_end"]) == (True, ["#/uniqueItems"])
+    reply = check(scripted, json_schema={"multipleOf": 100_003}, samples=["1"]).json()
+    assert (reply["results"][0]["accepted"], reply["checked_at_end"]) == (True, ["#/multipleOf"])
 
 
 @pytest.mark.parametrize(
     ("body", "code"),
     [
-        ({"json_schema": {"uniqueItems": True}, "strict": True}, "unenforceable_keyword"),
+        ({"json_schema": {"multipleOf": 100_003}, "strict": True}, "unenforceable_keyword"),
         ({"regex": "a", "samples": ["a"] * 257}, "limit_exceeded"),
         ({"samples": []}, "invalid_request"),
         (

@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from tests.support import processes
-from tests.support.calling import BOTH, FLAT, LOCK, UNIQUE, say
+from tests.support.calling import BOTH, FLAT, LOCK, UNMASKED, say
 from tests.support.responding import create, streamed, valid
 
 FORMAT = {"format": {"type": "json_schema", "name": "out", "strict": True, "schema": LOCK}}
@@ -111,8 +111,8 @@ def test_an_empty_answer_is_still_a_message(thinker):
 
 
 def test_an_invalid_call_is_never_done(scripted):
-    fields = {"input": say(("f", {"a": [1, 1]}), ("f", {})), "model": "m"}
-    fields["tools"] = [{"type": "function", "name": "f", "parameters": UNIQUE}]
+    fields = {"input": say(("f", {"a": "ab"}), ("f", {})), "model": "m"}
+    fields["tools"] = [{"type": "function", "name": "f", "parameters": UNMASKED}]
     events = [valid(e) for e in scripted.openai.responses.create(**fields, stream=True)]
     assert not any(event.type.endswith(".done") for event in events)
     response = events[-1].response

@@ -10,6 +10,7 @@ import pytest
 
 from gramway.bus.client import WATCH
 from tests.support import processes
+from tests.support.calling import DOUBLED
 from tests.support.collector import Scrape, collecting
 from tests.support.deciding import TICKET
 from tests.support.fleet import Fleet, begun
@@ -111,7 +112,6 @@ def test_a_trace_that_the_caller_did_not_sample_is_not_sent(watched):
 
 def test_no_text_of_a_caller_reaches_a_span_a_metric_or_a_log(watched):
     secret, http = "zqsecretqz", watched.stack.http
-    unique = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
     tool = {"type": "function", "function": {"name": secret, "parameters": {"type": "object"}}}
     malformed = traced()[1] | {"tracestate": secret, "baggage": secret}
     replies = [
@@ -119,7 +119,7 @@ def test_no_text_of_a_caller_reaches_a_span_a_metric_or_a_log(watched):
         http.post(CHAT, json=asking(f"crash:{secret}"), headers=malformed),
         http.post(CHAT, json=asking("hi", model=secret)),
         http.post(CHAT, json=asking("hi", grammar=f"root ::= {secret}")),
-        http.post(CHAT, json=asking(f'say:["{secret}", "{secret}"]', json_schema=unique)),
+        http.post(CHAT, json=asking(f'say:"{secret}"', json_schema=DOUBLED)),
         http.post(CHAT, json=asking("say:a", tools=[tool])),
         http.post("/v1/systemone", json=TICKET | {"state": secret}),
         http.get(f"/v1/responses/{secret}?after={secret}"),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.calling import BOTH, FLAT, LOCK, UNIQUE, nested, say
+from tests.support.calling import BOTH, FLAT, LOCK, UNMASKED, nested, say
 
 TOOLS = nested(*FLAT)
 
@@ -74,10 +74,10 @@ def test_a_call_that_is_cut_short_is_not_finished(scripted):
 
 
 def test_a_keyword_checked_at_the_end_holds_for_arguments(scripted):
-    tools = nested({"type": "function", "name": "f", "parameters": UNIQUE})
-    kept = scripted.post(say(("f", {"a": [1, 2]})), tools=tools)
-    assert kept.headers["x-gramway-checked-at-end"] == "f#/properties/a/uniqueItems"
-    broken = scripted.post(say(("f", {"a": [1, 1]})), tools=tools)
+    tools = nested({"type": "function", "name": "f", "parameters": UNMASKED})
+    kept = scripted.post(say(("f", {"a": "aa"})), tools=tools)
+    assert kept.headers["x-gramway-checked-at-end"] == "f#/properties/a/pattern"
+    broken = scripted.post(say(("f", {"a": "ab"})), tools=tools)
     assert (broken.status_code, broken.json()["error"]["code"]) == (422, "constraint_violated")
 
 
@@ -101,7 +101,7 @@ def function(**fields):
         (function(type="custom"), "unsupported_field", "tools", "/v1/responses"),
         (function(parameters={"type": "objekt"}), "invalid_constraint", "tools", "tool f"),
         (function(parameters={"type": "string"}), "unsatisfiable_constraint", "tools", "tool f"),
-        (function(parameters=UNIQUE, strict=True), "unenforceable_keyword", "tools", "tool f"),
+        (function(parameters=UNMASKED, strict=True), "unenforceable_keyword", "tools", "tool f"),
         ({"tool_choice": "required"}, "invalid_request", "tool_choice", "no tool"),
         (
             function() | {"tool_choice": allowed("auto", "g")},

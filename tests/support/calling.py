@@ -4,7 +4,8 @@ import json
 
 LOCK = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
 DIM = {"type": "object", "properties": {"level": {"enum": [1, 2, 3]}}, "required": ["level"]}
-UNIQUE = {"type": "object", "properties": {"a": {"type": "array", "uniqueItems": True}}}
+DOUBLED = {"type": "string", "pattern": r"^(.+)\1$"}  # No mask can hold a backreference.
+UNMASKED = {"type": "object", "properties": {"a": DOUBLED}}
 FLAT = [
     {"type": "function", "name": "lock", "parameters": LOCK, "strict": True},
     {"type": "function", "name": "dim", "description": "Dims.", "parameters": DIM, "strict": False},

@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from gramway.engine.grammar.compiler import Compiler
-from gramway.errors import GramwayError
+from gramway.errors import Code, GramwayError
 from gramway.limits import ConstraintLimits
 from gramway.protocol import JsonSchema
 from tests.support.scripted import PIECES, VOCABULARY
 
 # Multiplies the number of cases in every property test.
 EFFORT = int(os.environ.get("TEST_EFFORT", 1))
+REFUSALS = (Code.UNSATISFIABLE_CONSTRAINT, Code.UNENFORCEABLE_KEYWORD, Code.CONSTRAINT_TOO_COMPLEX)
 _CLOSERS = [PIECES.index(piece) for piece in (b'"', b"}", b"]", b",")]
 
 
@@ -42,20 +43,33 @@ def refusal(constraint):
     return caught.value
 
 
+def refused(constraint):
+    try:
+        compiler().compile(constraint)
+    except GramwayError as error:
+        if error.code not in REFUSALS:
+            raise AssertionError(constraint.source) from error
+        return error.code
+    return None
+
+
 def walk(constraint, random, limit=300):
     """A random text that the mask completes, or None if it runs long. A dead end fails."""
     matcher, tokens = compiler().compile(constraint).start(), []
     hurry = random.choice([0.1, 0.3, 0.6])
     for _ in range(limit):
+        forced = matcher.forced_text()
+        assert not forced or matcher.after(forced), forced
         wide = np.flatnonzero(matcher.mask().unpacked()).tolist()
         ending = [token for token in wide if token in _CLOSERS or token in VOCABULARY.ends]
         pool = ending if ending and random.random() < hurry else wide
         token = random.choice(pool) if pool else None
         if token is None or not matcher.after(token):
             exact = np.flatnonzero(matcher.exact_mask().unpacked()).tolist()
-            assert exact, f"dead end after {b''.join(PIECES[t] for t in tokens)}"
             assert set(exact) <= set(wide)
-            token = random.choice(exact)
+            random.shuffle(exact)
+            token = next((each for each in exact if matcher.after(each)), None)
+            assert token is not None, f"dead end after {b''.join(PIECES[t] for t in tokens)}"
         matcher = matcher.after(token)
         assert matcher
         if token in VOCABULARY.ends:

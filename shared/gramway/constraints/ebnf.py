@@ -6,11 +6,12 @@ classes inline. Long counts have no such form: the wide printing leaves them out
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
 from gramway.constraints.charset import CharSet
-from gramway.constraints.grammar import Atom, Guarded, Ref, Repeat, Rule, Tokens, reduced
+from gramway.constraints.grammar import Atom, Once, Ref, Repeat, Rule, Tokens, TwoForms, reduced
 
 UNROLLED = 8  # Counts up to this are printed as one rule for each position.
 INLINED = 16  # A loop takes in at most this many of its item's alternatives.
@@ -30,7 +31,7 @@ class _Line:
 
 
 class Printer:
-    def __init__(self, rules: list[Rule]) -> None:
+    def __init__(self, rules: Mapping[int, Rule]) -> None:
         self._rules = rules
         self._lines: dict[Key, _Line] = {}
         self._loops: dict[Repeat, str] = {}
@@ -76,7 +77,9 @@ class Printer:
             return _literal(atom)
         if isinstance(atom, CharSet):
             return _class(atom)
-        if isinstance(atom, Guarded):
+        if isinstance(atom, Once):
+            return ""
+        if isinstance(atom, TwoForms):
             self._line.varies = True
             return self._use(atom.exact if self._exact else atom.wide)
         if isinstance(atom, Tokens):

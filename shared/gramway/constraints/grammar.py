@@ -4,9 +4,11 @@ A rule is a list of alternatives, and an alternative is a sequence of atoms.
 """
 
 import heapq
-from collections import deque
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
 
 from gramway.constraints.charset import CharSet
 from gramway.constraints.faults import TooLargeError, too_complex
@@ -26,6 +28,7 @@ class Tokens:
 
     ids: frozenset[int]
     negated: bool
+    text: str = ""  # Of a dialect's marker, for the guard.
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +39,38 @@ class Repeat:
 
 
 @dataclass(frozen=True, slots=True)
-class Guarded:
+class TwoForms:
     """A part whose exact form makes slow masks, with a wider form that makes quick ones."""
 
     wide: Ref
     exact: Ref
 
 
-Atom = str | CharSet | Tokens | Ref | Repeat | Guarded
+@dataclass(frozen=True, slots=True)
+class Once:
+    """No text. The guard lets it pass only if the object lacks one of these keys so far.
+
+    If there is just one key, the object has it from then on.
+    """
+
+    keys: frozenset[Hashable]
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """The duty of a rule for an object or an array: the guard remembers what is in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class UniqueItem:
+    """The duty of a rule for a comma and an item: the item must be new to its array."""
+
+    comma: str
+    as_json: Callable[[str], str]  # From the notation in which the item is written.
+
+
+Duty = Scope | UniqueItem  # What the guard does about a rule.
+Atom = str | CharSet | Tokens | Ref | Repeat | TwoForms | Once
 Sequence = tuple[Atom, ...]
 Rule = list[Sequence]
 Body = Callable[[], Iterable[Sequence]]
@@ -55,15 +82,16 @@ class Grammar:
     def __init__(self) -> None:
         self.rules: list[Rule] = []
         self.places: list[str] = []
+        self.duties: dict[int, Duty] = {}
         self.place = "its root"  # The part of the constraint being lowered, for errors.
         self._named: dict[Hashable, Ref] = {}
         self._pending: deque[tuple[Ref, Body]] = deque()
-        self._late: deque[tuple[Ref, Body]] = deque()
+        self._late: list[tuple[Ref, Body]] = []
 
     def rule(self, key: Hashable, body: Body, *, late: bool = False) -> Ref:
         """The rule known by `key`. `body` is called once, by `finish`, if the key is new.
 
-        A `late` body is called when no other is waiting.
+        A `late` body is called when no other is waiting, and the newest such body first.
         """
         ref = self._named.get(key)
         if ref is None:
@@ -76,10 +104,16 @@ class Grammar:
     def group(self, *alternatives: Sequence) -> Ref:
         return self.rule(alternatives, lambda: alternatives)
 
+    def guarded(self, duty: Duty, *sequence: Atom) -> Ref:
+        """A rule that the guard watches."""
+        ref = self.rule((duty, sequence), lambda: [sequence])
+        self.duties[ref] = duty
+        return ref
+
     def finish(self) -> None:
         size = 0
         while self._pending or self._late:
-            ref, body = (self._pending or self._late).popleft()
+            ref, body = self._pending.popleft() if self._pending else self._late.pop()
             self.place = self.places[ref]
             try:
                 self.rules[ref] = list(dict.fromkeys(body()))
@@ -91,18 +125,24 @@ class Grammar:
                 raise too_complex(self.place, reason)
 
 
-def prune(rules: list[Rule]) -> tuple[list[Rule], dict[int, int]]:
+class Pruned(NamedTuple):
+    rules: dict[int, Rule]  # Each has its shortest alternative first.
+    # These two have only the rules that some text completes.
+    shortest: dict[int, int]  # The characters that a rule needs.
+    longest: dict[int, int]  # The most that one of its alternatives needs.
+
+
+def prune(rules: Mapping[int, Rule]) -> Pruned:
     """Drop the alternatives that no text completes, so that the mask has no dead ends.
 
-    Also returns, for each surviving rule, the most characters that one of its alternatives needs.
     The shortest texts come from Knuth's form of Dijkstra's algorithm.
     """
     # These three are by alternative, numbered through all the rules.
     owners: list[int] = []
     lengths: list[int] = []
     missing: list[int] = []
-    waiting: list[list[tuple[int, int]]] = [[] for _ in rules]  # Who needs a rule, and how often.
-    for number, rule in enumerate(rules):
+    waiting: dict[int, list[tuple[int, int]]] = defaultdict(list)  # Who needs a rule, how often.
+    for number, rule in rules.items():
         for sequence in rule:
             length = needs = 0
             for atom in sequence:
@@ -123,24 +163,42 @@ def prune(rules: list[Rule]) -> tuple[list[Rule], dict[int, int]]:
         length, number = heapq.heappop(ready)
         if number not in shortest:
             shortest[number] = length = min(length, 1 << 62)
-            for i, times in waiting[number]:
+            for i, times in waiting.get(number, ()):
                 lengths[i] += times * length
                 missing[i] -= 1
                 if not missing[i] and owners[i] not in shortest:
                     heapq.heappush(ready, (lengths[i], owners[i]))
-    needed_most = dict(shortest)
-    for owner, length, needs in zip(owners, lengths, missing, strict=True):
-        if not needs and length > needed_most[owner]:
-            needed_most[owner] = length
-    unmet = iter(missing)
-    return [[sequence for sequence in rule if not next(unmet)] for rule in rules], needed_most
+    kept: dict[int, Rule] = {}
+    longest = dict(shortest)
+    measured = zip(lengths, missing, strict=True)
+    for number, rule in rules.items():
+        own = zip(rule, measured, strict=False)
+        if ways := [(length, way) for way, (length, needs) in own if not needs]:
+            ways.sort(key=itemgetter(0))
+            longest[number] = ways[-1][0]
+        kept[number] = [way for _, way in ways]
+    return Pruned(kept, shortest, longest)
+
+
+def reachable(rules: Mapping[int, Rule] | list[Rule], root: Ref) -> dict[int, Rule]:
+    """The rules that `root` leads to, by their exact forms."""
+    found, todo = {int(root): rules[root]}, [root]
+    for number in todo:
+        for sequence in rules[number]:
+            for atom in sequence:
+                if isinstance(atom, (Repeat, TwoForms)):
+                    atom = atom.item if isinstance(atom, Repeat) else atom.exact
+                if isinstance(atom, Ref) and atom not in found:
+                    found[int(atom)] = rules[atom]
+                    todo.append(atom)
+    return found
 
 
 def dead_end(rules: list[Rule], live: Container[int], rule: int) -> int:
     """From a rule that no text completes, the deepest such rule that it needs."""
     seen = {rule}
     while True:
-        atoms = (a for way in rules[rule] for a in way if isinstance(a, (Ref, Guarded, Repeat)))
+        atoms = (a for way in rules[rule] for a in way if isinstance(a, (Ref, TwoForms, Repeat)))
         dead = (need[0] for need in map(_needs, atoms) if need and need[0] not in live)
         if (deeper := next((each for each in dead if each not in seen), None)) is None:
             return rule
@@ -152,10 +210,10 @@ def reduced(most: int | None, by: int = 1) -> int | None:
     return None if most is None else most - by
 
 
-def _needs(atom: Ref | Guarded | Repeat) -> tuple[int, int] | None:
+def _needs(atom: Ref | TwoForms | Repeat | Once) -> tuple[int, int] | None:
     """The rule that an atom can't do without, and how many times it takes it."""
     if isinstance(atom, Ref):
         return atom, 1
-    if isinstance(atom, Guarded):
+    if isinstance(atom, TwoForms):
         return atom.exact, 1
-    return (atom.item, atom.least) if atom.least else None
+    return (atom.item, atom.least) if isinstance(atom, Repeat) and atom.least else None

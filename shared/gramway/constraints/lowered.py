@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from gramway.constraints.ebnf import Printer
 from gramway.constraints.faults import blaming, too_complex
 from gramway.constraints.grammar import Grammar, Ref, dead_end, prune
+from gramway.constraints.guard.parser import Parser
+from gramway.constraints.tries import factor
 from gramway.errors import Code, GramwayError
 from gramway.limits import ConstraintLimits
 
@@ -20,7 +22,8 @@ class Lowered:
     exact: str  # EBNF for just the texts that may be generated.
     wide: str | None  # EBNF for a superset with quicker masks, where those of `exact` are slow.
     has_tokens: bool  # Whether it has token terminals, which no text matches.
-    checked_at_end: tuple[str, ...] = ()  # Pointers to the keywords that neither enforces.
+    guard: Parser | None  # For what no grammar can hold: that keys and items are not repeated.
+    checked_at_end: tuple[str, ...] = ()  # Pointers to the keywords that none of these enforces.
     unknown: tuple[str, ...] = ()  # Pointers to the first keywords that mean nothing in any draft.
 
 
@@ -38,7 +41,8 @@ def within_limits(grammar: Grammar, limits: ConstraintLimits) -> Iterator[None]:
 
 def finished(grammar: Grammar, root: Ref, inputs: Mapping[str, Ref]) -> Lowered:
     """`inputs` are the rules of tools' inputs, each of which must allow some text too."""
-    rules, lengths = prune(grammar.rules)
+    pruned = prune(dict(enumerate(grammar.rules)))
+    rules, lengths = pruned.rules, pruned.longest
     for tool, rule in [*inputs.items(), (None, root)]:
         if rule not in lengths:
             place = grammar.places[dead_end(grammar.rules, lengths, rule)]
@@ -52,8 +56,10 @@ def finished(grammar: Grammar, root: Ref, inputs: Mapping[str, Ref]) -> Lowered:
     if long := [number for number, length in lengths.items() if length > MAX_NEEDED]:
         place = grammar.places[min(long, key=lengths.__getitem__)]
         raise too_complex(place, f"it needs over {MAX_NEEDED:,} characters")
+    factor(rules)
     printer = Printer(rules)
     exact, wide = printer.print(root, exact=True), printer.print(root, exact=False)
     if len(exact) > MAX_PRINTED:
         raise too_complex(grammar.places[root], f"its grammar passes {MAX_PRINTED:,} characters")
-    return Lowered(exact, None if wide == exact else wide, printer.has_tokens)
+    guard = Parser.of(pruned, root, grammar.duties) if grammar.duties else None
+    return Lowered(exact, None if wide == exact else wide, printer.has_tokens, guard)

@@ -9,7 +9,16 @@ from itertools import groupby
 from gramway.constraints.automaton import EVERYTHING, Automaton, alphabet
 from gramway.constraints.charset import CharSet, span
 from gramway.constraints.faults import UnmaskableError
-from gramway.constraints.grammar import Atom, Grammar, Guarded, Ref, Repeat, Rule, Sequence, reduced
+from gramway.constraints.grammar import (
+    Atom,
+    Grammar,
+    Ref,
+    Repeat,
+    Rule,
+    Sequence,
+    TwoForms,
+    reduced,
+)
 from gramway.constraints.text import Text, lesser, within
 
 SHORT = 4  # Lengths up to this are counted in the mask itself.
@@ -35,9 +44,9 @@ class Writer:
         rule = self._forms(text)
         return self.grammar.rule((self, text), lambda: rule)
 
-    def any_but(self, words: Iterable[str]) -> Guarded:
+    def any_but(self, words: Iterable[str]) -> TwoForms:
         """Any text but these. An open object needs it for its keys, so it skips the automaton."""
-        return Guarded(self._free(), self._besides(tuple(sorted(words))))
+        return TwoForms(self._free(), self._besides(tuple(sorted(words))))
 
     def _free(self) -> Ref:
         return self._counted(EVERYTHING, 0, 0, None)
@@ -78,7 +87,7 @@ class Writer:
             return [(self._counted(automaton, 0, text.least, text.most),)]
         head, tail = _window(text)
         exact = self._stretched(automaton, 0, text.least, text.most, head, tail)
-        return [(Guarded(self._wide(automaton, merged, 0), exact),)]
+        return [(TwoForms(self._wide(automaton, merged, 0), exact),)]
 
     def _state(
         self,

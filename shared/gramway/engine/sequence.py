@@ -17,7 +17,7 @@ from gramway.engine.speculation.speculator import Proposers, Speculator, Start
 from gramway.errors import Code, GramwayError
 from gramway.protocol import FinishReason, Generate, Logprob, Step
 
-REDRAWS = 32  # Tokens that the exact grammar may refuse before its own, slow mask is asked for.
+REDRAWS = 32  # Tokens that may be refused before the exact grammar's own, slow mask is asked for.
 # Seconds between the steps of a reply that is not streamed. Another worker would go on from them.
 CHECKPOINT = 0.5
 
@@ -131,7 +131,9 @@ class Sequence(Task):
         reply = self.reply
         token = self._allowed(row, reply.mask(), self.tokens, reply.allows)
         if token is None:
-            token = self._allowed(row, reply.exact_mask(), self.tokens, reply.allows)
+            token = self._allowed(
+                row, reply.exact_mask(), self.tokens, reply.allows, len(row.logits)
+            )
         if token is None:
             message = "The model's vocabulary has no token for what the constraint needs next."
             raise GramwayError(Code.CONSTRAINT_VIOLATED, message)
@@ -144,10 +146,15 @@ class Sequence(Task):
         return self._sampler.draw(row, self.reply.mask(), history)
 
     def _allowed(
-        self, row: Row, mask: Mask | None, history: list[int], allows: Callable[[int], object]
+        self,
+        row: Row,
+        mask: Mask | None,
+        history: list[int],
+        allows: Callable[[int], object],
+        draws: int = REDRAWS,
     ) -> int | None:
-        """Draw until the exact grammar takes the token."""
-        for _ in range(REDRAWS):
+        """Draw until the exact grammar and the guard take the token."""
+        for _ in range(draws):
             token = self._sampler.draw(row, mask, history)
             if token is None or mask is None or allows(token):
                 return token
@@ -157,10 +164,12 @@ class Sequence(Task):
     def _logprob(self, row: Row, token: int) -> Logprob | None:
         if (count := self._job.top_logprobs) is None:
             return None
-        mask, pieces = self.reply.mask(), self._vocabulary.pieces
-        best = likeliest(row, mask, REDRAWS if self.reply.masked else count)
-        if not all(map(self.reply.allows, best)):
-            best = likeliest(row, mask := self.reply.exact_mask(), count)
+        reply, pieces = self.reply, self._vocabulary.pieces
+        best = likeliest(row, mask := reply.mask(), REDRAWS if reply.masked else count)
+        if not all(map(reply.allows, best)):
+            best = likeliest(row, mask := reply.exact_mask(), REDRAWS)
+            while mask and (vetoed := [each for each in best if not reply.allows(each)]):
+                best = likeliest(row, mask := mask.without(vetoed), REDRAWS)
         scores = masked_logprobs(row, mask)
         top = tuple(Logprob(pieces[each], float(scores[each])) for each in best[:count])
         return Logprob(pieces[token], float(scores[token]), top)

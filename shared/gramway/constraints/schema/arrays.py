@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
-from gramway.constraints.grammar import Ref, Repeat, Rule, Sequence, reduced
+from gramway.constraints.grammar import Ref, Repeat, Rule, Scope, Sequence, UniqueItem, reduced
+from gramway.constraints.guard.search import has_values
 from gramway.constraints.schema.meet import meet
 from gramway.constraints.schema.terms import (
     TRUE,
@@ -46,15 +47,54 @@ class Arrays:
     def lower(self, shape: Array) -> Rule:
         if shape.most is not None and shape.most < 2:
             shape = replace(shape, unique=None)
+        if not shape.unique:
+            return [(self._opening, self._unguarded(shape))]
+        needs = self._needs(shape)
+
+        def body() -> Rule:
+            item = UniqueItem("", self._values.as_json)
+            if needs is not None and all(has_values(self._grammar, r, item, n) for r, n in needs):
+                steps = self._explore(shape, listing=False) if shape.tallies else {}
+                if steps is not None:
+                    rest = self._remembering(shape, steps) if steps else self._plain(shape, 0)
+                    return [(self._grammar.guarded(Scope(), rest),)]
+            return [(self._unguarded(shape),)]
+
+        # Late, so that the items' rules are there to be counted.
+        return [(self._opening, self._grammar.rule((self, shape), body, late=True))]
+
+    def _needs(self, shape: Array) -> list[tuple[Ref, int]] | None:
+        """Rules for items, each with how many different values it must have.
+
+        The guard looks only to the end of an item. With these, no choice of one item leaves a
+        later one without a value. None if counting can't show that.
+        """
+        needs = [(shape.item(i), i + 1) for i in range(min(shape.least, len(shape.prefix)))]
+        needs += [(shape.rest, shape.least)] * (shape.least > len(shape.prefix))
+        for tally in shape.tallies:
+            if len(shape.tallies) > 1 or shape.prefix or tally.start or tally.most is not None:
+                return None
+            needs.append((all_of(shape.rest, tally.term), tally.least))
+        return [(self._values.of(term), count) for term, count in needs if count > 1]
+
+    def _unguarded(self, shape: Array) -> Ref:
+        """What follows the opening bracket, as far as a grammar alone can hold it."""
         if not shape.unique and not shape.tallies:
-            return [(self._opening, self._plain(shape, 0))]
-        if steps := self._explore(shape):
-            return [(self._opening, self._remembering(shape, steps, next(iter(steps))))]
+            return self._plain(shape, 0)
+        if steps := self._explore(shape, listing=bool(shape.unique)):
+            return self._remembering(shape, steps)
         if shape.unique:
             self._solver.unmasked[shape.unique] = None
-            return self.lower(replace(shape, unique=None))
+            return self._unguarded(replace(shape, unique=None))
         self._solver.unmasked.update(dict.fromkeys(tally.pointer for tally in shape.tallies))
-        return self.lower(replace(shape, tallies=()))
+        return self._unguarded(replace(shape, tallies=()))
+
+    def _item(self, shape: Array, term: Term, length: int) -> Sequence:
+        """An item that comes after `length` others, with its comma."""
+        comma, item = self._comma if length else "", self._values.of(term)
+        if not shape.unique:
+            return comma, item
+        return (self._grammar.guarded(UniqueItem(comma, self._values.as_json), comma, item),)
 
     def _plain(self, shape: Array, length: int) -> Ref:
         def body() -> Iterator[Sequence]:
@@ -62,31 +102,38 @@ class Arrays:
                 yield (self._closing,)
             if not within(length + 1, 0, shape.most):
                 return
-            item = self._values.of(shape.item(length))
-            first = (self._comma if length else "", item)
+            first = self._item(shape, shape.item(length), length)
             if length < len(shape.prefix):
                 yield (*first, self._plain(shape, length + 1))
             else:
                 least, most = max(shape.least - length - 1, 0), reduced(shape.most, length + 1)
-                another = self._grammar.group((self._comma, item))
+                another = self._grammar.group(self._item(shape, shape.rest, length + 1))
                 yield (*first, Repeat(another, least, most), self._closing)
 
         return self._grammar.rule((self, shape, length), body)
 
-    def _remembering(self, shape: Array, steps: _Steps, at: _Progress) -> Ref:
+    def _remembering(self, shape: Array, steps: _Steps, at: _Progress | None = None) -> Ref:
+        at = at or next(iter(steps))
+
         def body() -> Iterator[Sequence]:
             counts = zip(at.counts, shape.tallies, strict=True)
             if at.length >= shape.least and all(n >= tally.least for n, tally in counts):
                 yield (self._closing,)
             for item, then in steps[at]:
-                atoms = item if isinstance(item, tuple) else (self._values.of(item),)
                 rest = self._remembering(shape, steps, then)
-                yield (self._comma if at.length else "", *atoms, rest)
+                if isinstance(item, tuple):
+                    yield (self._comma if at.length else "", *item, rest)
+                else:
+                    yield (*self._item(shape, item, at.length), rest)
 
         return self._grammar.rule((self, shape, at), body)
 
-    def _explore(self, shape: Array) -> _Steps | None:
-        """Every way through the array, or None if there are too many."""
+    def _explore(self, shape: Array, *, listing: bool) -> _Steps | None:
+        """Every way through the array, or None if there are too many.
+
+        With `listing`, each item is a constant that has not been used.
+        """
+        guarded = bool(shape.unique) and not listing
         start = _Progress(0, (0,) * len(shape.tallies), frozenset())
         starts = (tally.start for tally in shape.tallies)
         horizon = max(1, len(shape.prefix), shape.most or shape.least, *starts)
@@ -96,10 +143,10 @@ class Arrays:
             if not within(at.length + 1, 0, shape.most):
                 continue
             counts = zip(at.counts, shape.tallies, strict=True)
-            for way in product(*(_ways(tally, n, at.length) for n, tally in counts)):
+            for way in product(*(_ways(tally, n, at.length, guarded) for n, tally in counts)):
                 term = all_of(shape.item(at.length), *(term for term, _ in way))
                 then = _Progress(min(at.length + 1, horizon), tuple(n for _, n in way), at.used)
-                found = self._unused(term, then) if shape.unique else [(term, then)]
+                found = self._unused(term, then) if listing else [(term, then)]
                 if found is None or (size := size + len(found) + (not found)) > MAX_STEPS:
                     return None
                 steps[at] += found
@@ -131,10 +178,12 @@ def _listed(shape: Shape) -> Shape:
     return shape
 
 
-def _ways(tally: Tally, count: int, index: int) -> list[tuple[Term, int]]:
+def _ways(tally: Tally, count: int, index: int, guarded: bool) -> list[tuple[Term, int]]:
     """What the next item may be as to one tally, and the count after it."""
     if index < tally.start or (tally.most is None and count >= tally.least):
         return [(TRUE, count)]
-    if tally.most is None:  # An item that could count need not, so no complement is needed.
+    if tally.most is None and not guarded:
+        # An item that could count need not, so no complement is needed. A guard would use it up.
         return [(tally.term, count + 1), (TRUE, count)]
-    return [(negate(tally.term), count)] + [(tally.term, count + 1)] * (count < tally.most)
+    has_room = within(count + 1, 0, tally.most)
+    return [(negate(tally.term), count)] + [(tally.term, count + 1)] * has_room

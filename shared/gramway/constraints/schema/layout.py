@@ -1,14 +1,29 @@
-"""Lower an object's layout: its named members in order, then any others."""
+"""Lower an object's layout.
 
+Required members come in their order. An optional one may come at its place in that order or at any
+later one, and the guard keeps it from coming twice. Names of the model's choosing come after the
+required members.
+"""
+
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gramway.constraints.grammar import Atom, Grammar, Ref, Repeat, Rule, Sequence, reduced
+from gramway.constraints.grammar import (
+    Atom,
+    Grammar,
+    Once,
+    Ref,
+    Repeat,
+    Rule,
+    Scope,
+    Sequence,
+    reduced,
+)
 from gramway.constraints.text import within
 
 FLAT = 4  # How many blocks of optional members make the next larger one.
-MERGED = FLAT**2  # A block this large spells out its keys, so that they share one first mask.
 
 
 class Member(NamedTuple):
@@ -26,23 +41,33 @@ class Layout:
     comma: str
     closing: str
 
+    @property
+    def guarded(self) -> bool:
+        """Whether an optional member can be passed over, and so come late."""
+        followed = self.members if self.other is not None else self.members[:-1]
+        return not all(member.required for member in followed)
+
     def lower(self, grammar: Grammar) -> Ref:
         """The rule for what follows the opening brace."""
-        return grammar.rule(self, lambda: _Lowering(self, grammar).onward(0, 0, ""))
+        inside = grammar.rule(self, lambda: _Lowering(self, grammar).onward(0, 0, ""))
+        return grammar.guarded(Scope(), inside) if self.guarded else inside
 
 
 class _Lowering:
     def __init__(self, layout: Layout, grammar: Grammar) -> None:
         self.grammar, self.members, self.other = grammar, layout.members, layout.other
-        self.least, self.most = layout.least, layout.most
+        self.least, self.most, self.guarded = layout.least, layout.most, layout.guarded
         self.comma, self.closing = layout.comma, layout.closing
         if self.other is None and within(len(self.members), 0, self.most):
             self.most = None
+        if self.least <= sum(member.required for member in self.members):
+            self.least = 0
         # From each index, that of the first member which can't be skipped.
         self.stops = [len(self.members)]
         for index in reversed(range(len(self.members))):
             self.stops.append(index if self.members[index].required else self.stops[-1])
         self.stops.reverse()
+        self.optional = [i for i, member in enumerate(self.members) if not member.required]
 
     def onward(self, index: int, count: int, comma: str) -> Iterator[Sequence]:
         """The ways on, when `count` members are written and those before `index` are passed."""
@@ -52,31 +77,68 @@ class _Lowering:
             yield (self.closing,)
         if not within(count + 1, 0, self.most):
             return
-        if index == stop and not may_end:
-            yield (comma, *self.member(index, count))
-        else:
-            blocks = _blocks(index, stop + (not may_end))
-            yield from ((comma, self.one_of(start, end, count)) for start, end in blocks)
+        if not may_end:
+            yield (*self.member(stop, comma), self.state(stop + 1, count))
+        if not self.is_free(count + 1):
+            yield from self.in_order(index, stop, count, comma)
+        elif count < len(self.members):
+            first = 0 if self.is_free(count) else index
+            if (optional := self.any_of(first, stop, comma)) is not None:
+                yield optional, self.state(stop, count)
         if may_end and self.other is not None and count + 1 >= self.least:
-            another = self.grammar.group((self.comma, self.other))
+            late = self.any_of(0, stop, self.comma)
+            another = self.grammar.group((self.comma, self.other), *[(late,)] * (late is not None))
             more = Repeat(another, 0, reduced(self.most, count + 1))
             yield (comma, self.grammar.group((self.other, more, self.closing)))
 
-    def member(self, index: int, count: int) -> Sequence:
-        """A member, and all that may follow it."""
+    def is_free(self, count: int) -> bool:
+        """Whether optional members may come in any order, after `count` members.
+
+        Until there are enough for the minimum, they keep their order. The grammar can't see which
+        are used up, so it would otherwise count on a repeat, and lead into a dead end.
+        """
+        return self.guarded and count >= self.least
+
+    def state(self, index: int, count: int) -> Ref:
+        """All that may follow one more member, when those before `index` are passed."""
         after = count + 1 if self.most is not None else min(count + 1, self.least)
-        key = (self, index, after)
-        rest = self.grammar.rule(key, lambda: self.onward(index + 1, after, self.comma))
-        return self.members[index].key, self.members[index].value, rest
+        index = self.stops[index] if self.is_free(after) else index
+        return self.grammar.rule(
+            (self, index, after), lambda: self.onward(index, after, self.comma)
+        )
 
-    def one_of(self, start: int, end: int, count: int) -> Ref:
-        def body() -> Rule:
-            if end - start in (1, MERGED):
-                return [self.member(index, count) for index in range(start, end)]
-            step = (end - start) // FLAT
-            return [(self.one_of(i, i + step, count),) for i in range(start, end, step)]
+    def member(self, index: int, comma: str) -> Sequence:
+        key, value, required = self.members[index]
+        once = [Once(frozenset({index}))] * (self.guarded and not required)
+        return *once, comma, key, value
 
-        return self.grammar.rule((self, start, end, count), body)
+    def any_of(self, start: int, end: int, comma: str) -> Ref | None:
+        """One optional member from a range."""
+        first, last = bisect_left(self.optional, start), bisect_left(self.optional, end)
+
+        def block(start: int, end: int) -> Ref:
+            indices = self.optional[start:end]
+            key = self, start, end, comma
+            return self.grammar.rule(key, lambda: [self.member(i, comma) for i in indices])
+
+        if first == last:
+            return None
+        if last - first <= FLAT**2 or last - first == len(self.optional):
+            return block(first, last)
+        return self.grammar.group(*((block(*each),) for each in _blocks(first, last)))
+
+    def in_order(self, start: int, end: int, count: int, comma: str) -> Rule:
+        """One optional member from a range, and all that may follow it in order."""
+
+        def block(start: int, end: int) -> Ref:
+            def body() -> Rule:
+                return [
+                    (*self.member(i, comma), self.state(i + 1, count)) for i in range(start, end)
+                ]
+
+            return self.grammar.rule((self, start, end, count, comma), body)
+
+        return [(block(*each),) for each in _blocks(start, end)]
 
 
 def _blocks(start: int, end: int) -> Iterator[tuple[int, int]]:

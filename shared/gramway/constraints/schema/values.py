@@ -1,7 +1,7 @@
 """Lower a term to the rule for one JSON value, in Gramway's one spelling."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from decimal import Decimal
 
@@ -30,6 +30,7 @@ class Values:
 
     braces, brackets, comma = ("{", "}"), ("[", "]"), ", "
     sorts_keys = False
+    as_json: Callable[[str], str] = str  # Rewrites a value that is spelled in this way.
 
     def __init__(self, grammar: Grammar, solver: Solver, *, extra_properties: bool) -> None:
         self.grammar, self.solver, self.extra_properties = grammar, solver, extra_properties

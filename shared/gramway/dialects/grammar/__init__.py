@@ -16,8 +16,9 @@ from gramway.constraints.text import Text
 from gramway.constraints.writer import Writer
 from gramway.dialects.dialect import HOLES, ID, INDEX, NAME, CallSyntax, Literal
 from gramway.dialects.grammar.literals import LiteralValues
-from gramway.dialects.grammar.members import Kinds, MemberValues
+from gramway.dialects.grammar.members import MemberValues
 from gramway.dialects.grammar.spelling import Speller
+from gramway.dialects.members import Kinds
 from gramway.limits import ConstraintLimits
 from gramway.protocol import JsonSchema, Lark, Regex, Tool
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from gramway.constraints.faults import invalid
 from gramway.constraints.grammar import Atom, Ref, Rule, Sequence
@@ -12,6 +13,7 @@ from gramway.constraints.text import Text
 from gramway.constraints.writer import Writer
 from gramway.dialects.dialect import Literal
 from gramway.dialects.grammar.spelling import Escaped, Quoting, Raw, Speller, without
+from gramway.dialects.reader.literals import as_json
 from gramway.errors import GramwayError
 from gramway.protocol import CUSTOM_PARAMETER
 
@@ -22,6 +24,7 @@ class LiteralValues(Values):
     def __init__(self, json: Values, notation: Literal, spell: Speller) -> None:
         self.comma, self.sorts_keys, self._notation = notation.comma, notation.sorts_keys, notation
         super().__init__(json.grammar, json.solver, extra_properties=json.extra_properties)
+        self.as_json = partial(as_json, notation)
         unmasked = self.solver.unmasked
         self.quotings: list[Quoting] = [
             Escaped(quote, notation.python, self.grammar, unmasked)

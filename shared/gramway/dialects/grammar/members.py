@@ -1,10 +1,9 @@
 """Lower arguments that are written one by one, as tags or as Python's keywords."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
-from os.path import commonprefix
 
 from gramway.constraints import regex
 from gramway.constraints.grammar import Atom, Ref, Rule, Sequence
@@ -17,37 +16,9 @@ from gramway.constraints.writer import Writer
 from gramway.dialects.dialect import KEY, KINDS, Members
 from gramway.dialects.grammar.literals import LiteralValues, LowerText, unwritable
 from gramway.dialects.grammar.spelling import Raw, Speller, escape, not_starting, without
+from gramway.dialects.members import CDATA, items_of, key_end, looks
+from gramway.dialects.reader.members import item_as_json
 from gramway.protocol import CUSTOM_PARAMETER
-
-CDATA = "<![CDATA[", "]]>"
-
-# By a member's name, the kinds of value that it takes. None is for names that the model chooses.
-Kinds = Mapping[str | None, Collection[str]]
-
-# No quotes tell a bare string from another kind of value, so where both may stand it can't look so.
-_LOOKS = {
-    "null": "null|None",
-    "boolean": "true|false|True|False",
-    "number": r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?",
-    "array": r"\[[\s\S]*",
-    "object": r"\{[\s\S]*",
-}
-
-
-def looks(notation: Members, kinds: Collection[str]) -> str:
-    """A pattern for the values of these kinds that a bare string could be mistaken for."""
-    nested = ("array", "object") if notation.item else ()
-    alike = (k for k in _LOOKS if notation.before_value(k) == notation.before_value("string"))
-    return "|".join(_LOOKS[k] for k in alike if k in kinds and k not in nested) or "(?!)"
-
-
-def key_end(notation: Members) -> str:
-    return commonprefix(notation.before_values)  # noqa: RUF071
-
-
-def items_of(name: str | None) -> str | None:
-    """Stands in `Kinds` for the items of a member."""
-    return None if name is None else name.removesuffix("[]") + "[]"
 
 
 class MemberValues(Values):
@@ -57,7 +28,7 @@ class MemberValues(Values):
         self.comma, self.sorts_keys = notation.comma, notation.sorts_keys
         super().__init__(json.grammar, json.solver, extra_properties=json.extra_properties)
         self.kinds: dict[str | None, set[str]] = defaultdict(set)
-        self._notation, self._spell = notation, spell
+        self.notation, self._spell = notation, spell
         self._literals = LiteralValues(json, notation.values, spell)
         self._keys = Strings(Writer(self.grammar), spell(notation.before_key), self.solver.unmasked)
         self._writable = regex.texts(rf"[\w$@][^{escape(key_end(notation)[0])}\n]*", whole=True)
@@ -69,9 +40,9 @@ class MemberValues(Values):
         ]
 
     def key(self, name: str) -> Atom:
-        if key_end(self._notation) in name:
+        if key_end(self.notation) in name:
             raise unwritable(self.grammar.place, name)
-        before = self._spell(self._notation.before_key)
+        before = self._spell(self.notation.before_key)
         return before + name if isinstance(before, str) else self.grammar.group((before, name))
 
     def keys(self, names: String) -> Rule:
@@ -87,7 +58,7 @@ class MemberValues(Values):
 
         def body() -> Iterator[Sequence]:
             for kind in filter(kinds.__contains__, KINDS):
-                before = self._spell(self._notation.before_value(kind))
+                before = self._spell(self.notation.before_value(kind))
                 ways = self._value(name, kind, all_of(term, atoms.types(kind)))
                 yield from ((before, *way, *self._closing(key)) for way in ways)
 
@@ -95,7 +66,7 @@ class MemberValues(Values):
 
     def custom(self, lower: LowerText) -> Rule:
         """The arguments of a custom tool."""
-        notation, self.kinds[CUSTOM_PARAMETER] = self._notation, {"string"}
+        notation, self.kinds[CUSTOM_PARAMETER] = self.notation, {"string"}
         if notation.bare:
             ways: Rule = [
                 (each.opening, lower(each.writer, each.within & self._unmistakable(each, ())))
@@ -108,7 +79,7 @@ class MemberValues(Values):
 
     def _value(self, name: str | None, kind: str, term: Term) -> Iterator[Sequence]:
         """A value of one kind, and the notation's `value_end`."""
-        notation, shapes = self._notation, self.solver.shapes(term)
+        notation, shapes = self.notation, self.solver.shapes(term)
         end = self._spell(notation.value_end)
         if kind == "string" and notation.bare:
             # Late, so that every member of this name has added its kinds.
@@ -131,7 +102,7 @@ class MemberValues(Values):
                 yield from ((repr(value), end) for value in shape.values)
 
     def _bare(self, name: str | None, term: Term) -> Iterator[Sequence]:
-        notation = self._notation
+        notation = self.notation
         if notation.shared_break and self.solver.admits(term, ""):
             yield (self._spell(notation.value_end.removeprefix("\n")),)
         for quoting in self._quotings:
@@ -145,7 +116,7 @@ class MemberValues(Values):
 
     def _unmistakable(self, quoting: Raw, kinds: Collection[str]) -> Text:
         """The strings that the reader would take for nothing else."""
-        notation = self._notation
+        notation = self.notation
         if quoting.opening:
             return without(CDATA[1])
         starts = [notation.value_end.removeprefix(notation.shared_break)]
@@ -154,7 +125,7 @@ class MemberValues(Values):
 
     def _closing(self, key: str | None) -> Sequence:
         """What follows `value_end`. No grammar can repeat a name that the model chose."""
-        _, repeated, rest = self._notation.after_value.partition(KEY)
+        _, repeated, rest = self.notation.after_value.partition(KEY)
         if not repeated:
             return ()
         return Writer(self.grammar).lower(self._writable) if key is None else key, self._spell(rest)
@@ -167,6 +138,7 @@ class _Items(Values):
 
     def __init__(self, members: MemberValues, key: str, name: str | None) -> None:
         self.comma, self._members, self._key, self._name = members.comma, members, key, name
+        self.as_json = partial(item_as_json, members.notation, members.kinds, name)
         super().__init__(members.grammar, members.solver, extra_properties=members.extra_properties)
 
     def of(self, term: Term) -> Ref:

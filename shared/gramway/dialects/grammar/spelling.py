@@ -25,7 +25,7 @@ class Speller:
         if len(parts := self._markers.split(text)) == 1:
             return text
         atoms = (
-            Tokens(frozenset({self._tokens[part]}), False) if index % 2 else part
+            Tokens(frozenset({self._tokens[part]}), False, part) if index % 2 else part
             for index, part in enumerate(parts)
         )
         return self.grammar.group(tuple(atoms))

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from gramway.dialects.dialect import KEY, KINDS, Literal, Members, Notation
-from gramway.dialects.grammar.members import CDATA
 from gramway.dialects.learning.probe import (
     ARGUMENTS,
     KEY_1,
@@ -15,6 +14,7 @@ from gramway.dialects.learning.probe import (
     Probe,
     replying,
 )
+from gramway.dialects.members import CDATA
 
 _NUMBER = 4711
 _EXAMPLES = (VALUE_1, _NUMBER, True, None, [VALUE_1], ARGUMENTS)  # One for each of KINDS.

@@ -32,6 +32,13 @@ def read_value(source: Source, notation: Literal, write: Write) -> Reading[None]
             return
 
 
+def as_json(notation: Literal, text: str) -> str:
+    """Rewrite the whole text of a value."""
+    parts: list[str] = []
+    next(read_value(Source(text + " "), notation, parts.append), None)
+    return "".join(parts)
+
+
 def raw_string(source: Source, end: str, write: Write) -> Reading[None]:
     write('"')
     yield from source.copy_until(end, lambda text: write(quoted(text)[1:-1]))

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 
 from gramway.dialects.dialect import KEY, Members
-from gramway.dialects.grammar.members import CDATA, Kinds, items_of, key_end, looks
-from gramway.dialects.reader.literals import quoted, raw_string, read_value
+from gramway.dialects.members import CDATA, Kinds, items_of, key_end, looks
+from gramway.dialects.reader.literals import as_json, quoted, raw_string, read_value
 from gramway.dialects.reader.source import Reading, Source, Write
 
 
@@ -25,13 +25,16 @@ class MemberReader:
             comma = ", "
         self._write("}")
 
+    def item(self, name: str | None) -> Reading[None]:
+        yield from self._key()
+        yield from self._value(name)
+
     def _array(self, name: str | None) -> Reading[None]:
         self._write("[")
         comma = ""
         while (yield from self._source.starts([self._notation.value_end])) is None:
-            yield from self._key()
             self._write(comma)
-            yield from self._value(items_of(name))
+            yield from self.item(items_of(name))
             comma = ", "
         self._write("]")
 
@@ -77,6 +80,13 @@ class MemberReader:
         else:  # Only the whole of it shows what it is.
             text = yield from source.until(end)
             if re.fullmatch(looks(notation, kinds), text):
-                next(read_value(Source(text + " "), notation.values, self._write), None)
+                self._write(as_json(notation.values, text))
             else:
                 self._write(quoted(text))
+
+
+def item_as_json(notation: Members, kinds: Kinds, name: str | None, text: str) -> str:
+    """Rewrite the whole text of an array's item."""
+    parts: list[str] = []
+    next(MemberReader(Source(text + "\0"), notation, kinds, parts.append).item(name), None)
+    return "".join(parts)

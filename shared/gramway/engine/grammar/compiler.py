@@ -99,4 +99,5 @@ class Compiler:
 
 def _size(compiled: Compiled) -> int:
     """An estimate, with room for the masks that a grammar gathers as it is used."""
-    return min(40 * len(compiled.lowered.exact) + (256 << 10), CACHE_BYTES)
+    per_character = 80 if compiled.lowered.guard else 40
+    return min(per_character * len(compiled.lowered.exact) + (256 << 10), CACHE_BYTES)

@@ -1,7 +1,7 @@
 """Follow a text through its grammar, with XGrammar.
 
 Some grammars come in two forms. The wide one gives quick masks but leaves out counts, so the exact
-one has the last word on each token.
+one judges each token. So does the guard, if the constraint has one.
 """
 
 import time
@@ -11,6 +11,7 @@ import numpy as np
 import xgrammar
 
 from gramway.constraints import Lowered
+from gramway.constraints.guard import Guard
 from gramway.engine.choosing.mask import Mask
 from gramway.engine.logits import BLOCK
 from gramway.engine.vocabulary import Vocabulary
@@ -31,7 +32,8 @@ class Compiled:
         path = _Path(None, "", 0)
         exact = _Parser(self.exact, path)
         wide = _Parser(self.wide, path) if self.wide else exact
-        return Matcher(self.vocabulary, exact, wide, path)
+        guard = Guard.start(self.lowered.guard) if self.lowered.guard else None
+        return Matcher(self.vocabulary, exact, wide, path, guard)
 
 
 class Matcher:
@@ -45,6 +47,7 @@ class Matcher:
         "_complete",
         "_exact",
         "_forced",
+        "_guard",
         "_mask",
         "_next",
         "_path",
@@ -53,8 +56,14 @@ class Matcher:
     )
 
     def __init__(
-        self, vocabulary: Vocabulary, exact: "_Parser", wide: "_Parser", path: "_Path"
+        self,
+        vocabulary: Vocabulary,
+        exact: "_Parser",
+        wide: "_Parser",
+        path: "_Path",
+        guard: Guard | None,
     ) -> None:
+        self._guard = guard
         self._vocabulary, self._exact, self._wide, self._path = vocabulary, exact, wide, path
         self._next: dict[Piece, Matcher | None] = {}
         self._mask: Mask | None = None
@@ -62,11 +71,9 @@ class Matcher:
         self._complete: bool | None = None
 
     def after(self, piece: Piece) -> "Matcher | None":
-        """None if the grammar refuses the piece."""
+        """None if the grammar or the guard refuses the piece."""
         if piece not in self._next:
-            path = self._exact.extend(self._path, piece)
-            following = Matcher(self._vocabulary, self._exact, self._wide, path) if path else None
-            self._next[piece] = following
+            self._next[piece] = self._follow(piece)
         return self._next[piece]
 
     def mask(self) -> Mask:
@@ -76,10 +83,12 @@ class Matcher:
         return self._mask
 
     def exact_mask(self) -> Mask:
-        """Just the tokens that may come next. This can take a thousand times as long."""
+        """Just the tokens that the grammar allows. This can take a thousand times as long."""
         return self.mask() if self._wide is self._exact else self._fill(self._exact)
 
     def forced_text(self) -> str:
+        if self._forced is None and self._guard:
+            self._forced = self._guard.forced_text()
         if self._forced is None:
             self._forced = self._exact.at(self._path).find_jump_forward_string()
         return self._forced
@@ -87,7 +96,8 @@ class Matcher:
     def is_complete(self) -> bool:
         """Whether the text may end here."""
         if self._complete is None:
-            self._complete = self._exact.at(self._path).is_completed()
+            allowed = not self._guard or self._guard.is_complete()
+            self._complete = allowed and self._exact.at(self._path).is_completed()
         return self._complete
 
     def completed_by(self, text: str) -> bool:
@@ -100,6 +110,18 @@ class Matcher:
         if not self.is_complete():
             return False
         return (self.exact_mask() if exact else self.mask()).holds_only(self._vocabulary.ends)
+
+    def _follow(self, piece: Piece) -> "Matcher | None":
+        if not (path := self._exact.extend(self._path, piece)):
+            return None
+        if guard := self._guard:
+            if isinstance(piece, str):
+                guard = guard.after(piece.encode())
+            elif piece not in self._vocabulary.ends or not guard.is_complete():
+                guard = guard.after(self._vocabulary.pieces[piece], piece)
+            if not guard:
+                return None
+        return Matcher(self._vocabulary, self._exact, self._wide, path, guard)
 
     def _fill(self, parser: "_Parser") -> Mask:
         size = len(self._vocabulary.pieces)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gramway.dialects.grammar import LoweredCalls
-from gramway.dialects.reader import Reader, first_head
+from gramway.dialects.reader.calls import Reader, first_head
 from gramway.engine.grammar.matcher import Piece
 from gramway.engine.reply.form import CallsForm, Form, Opening
 from gramway.engine.reply.output import Output

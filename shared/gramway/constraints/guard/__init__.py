@@ -1,0 +1,64 @@
+"""The guard vetoes text by what the answer already holds, which no grammar can do.
+
+It keeps an object from naming a property twice, and a `uniqueItems` array from repeating an item.
+`parser` follows the text through the grammar's rules, so it works in any notation. `search` looks
+ahead, so that the guard never lets in a text that could only end in a repeat.
+"""
+
+import codecs
+from os.path import commonprefix
+from typing import NamedTuple
+
+from gramway.constraints.charset import ANY, CharSet
+from gramway.constraints.guard.parser import Parser, State
+from gramway.constraints.guard.search import way_out
+
+
+class Guard(NamedTuple):
+    """One place in an answer. It never changes: `after` gives the guard for the next place."""
+
+    parser: Parser
+    state: State
+    partial: bytes = b""  # The first bytes of a character.
+    safe: str = ""  # A text that is known to lead into no dead end from here.
+
+    @staticmethod
+    def start(parser: Parser) -> "Guard":
+        return Guard(parser, parser.start())
+
+    def after(self, piece: bytes, token: int | None = None) -> "Guard | None":
+        """None if it vetoes the piece. With its `token`, a piece may also be a token terminal."""
+        try:
+            data = self.partial + piece
+            text, used = codecs.utf_8_decode(data, "strict", False)
+        except UnicodeDecodeError:
+            return None
+        state, partial = self.parser.read(self.state, text, token), data[used:]
+        if not (state.threads or state.complete):
+            return None
+        if not partial and self.safe.startswith(text):
+            return Guard(self.parser, state, safe=self.safe[len(text) :])
+        safe = way_out(self.parser, state, _beginning_with(partial) if partial else None)
+        return None if safe is None else Guard(self.parser, state, partial, safe)
+
+    def is_complete(self) -> bool:
+        return self.state.complete and not self.partial
+
+    def forced_text(self) -> str:
+        """The text that must come next. The grammar alone knows less: it allows repeats."""
+        state = self.state
+        while not state.complete and not self.partial:
+            if not (text := commonprefix([thread.fixed_text() for thread in state.threads])):  # noqa: RUF071
+                break
+            state = self.parser.read(state, text)
+        return state.text[len(self.state.text) :]
+
+
+def _beginning_with(partial: bytes) -> CharSet:
+    """The characters whose UTF-8 begins with these bytes."""
+    length = 2 + (partial[0] >= 0xE0) + (partial[0] >= 0xF0)
+    bits = partial[0] & 0x7F >> length
+    for byte in partial[1:]:
+        bits = bits << 6 | byte & 0x3F
+    unknown, lowest = 6 * (length - len(partial)), (0x80, 0x800, 0x10000)[length - 2]
+    return ANY & CharSet((max(bits << unknown, lowest), bits + 1 << unknown))
