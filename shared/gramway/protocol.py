@@ -12,7 +12,7 @@ import msgspec
 
 from gramway.errors import Code, GramwayError
 
-VERSION = 2  # It also stands for the sampler, since one worker may go on from another's tokens.
+VERSION = 3  # It also stands for the sampler, since one worker may go on from another's tokens.
 
 T = TypeVar("T")
 

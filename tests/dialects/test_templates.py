@@ -233,3 +233,27 @@ def test_arguments_that_are_written_in_a_notation_are_read_back(notations, batch
             reply.transcript.read()
             ((_, read),) = answer(reply.transcript.take()[0]).calls
             assert json.loads(read) == arguments, (name, text)
+
+
+def writes(template, parameters, *texts):
+    """Whether the model could write each of these calls."""
+    asked = job(tools=Tools((Tool("f", "", masks.schema(parameters, extra=False)),)))
+    compiled = Forms(template.dialect, VOCABULARY, masks.compiler()).of(asked, []).calls.compiled
+    return [compiled.start().completed_by(text) for text in texts]
+
+
+def test_the_guard_holds_in_every_notation(notations):
+    pair = {"type": "object", "properties": {"x": {"type": "number"}, "y": {"type": "string"}}}
+    sets = {"tags": STRINGS, "pairs": {"type": "array", "items": pair}}
+    properties = {name: each | {"uniqueItems": True} for name, each in sets.items()}
+    parameters = {"properties": properties | {"limit": {"enum": [1]}, "offset": {"enum": [2]}}}
+    cases = [
+        {"offset": 2, "limit": 1, "tags": ["a", "ab"], "pairs": [{"x": 1}, {"x": 1, "y": "a"}]},
+        {"tags": ["a", "b", "a"]},
+        {"pairs": [{"x": 1, "y": "a"}, {"y": "a", "x": 1.0}]},
+        {"limit": 1, "offset": 2, "AGAIN": 1},
+    ]
+    for name, template in notations.items():
+        calls = (write_calls(template.dialect.calls, [("f", each)]) for each in cases)
+        texts = (text.replace("AGAIN", "limit") for text in calls)
+        assert writes(template, parameters, *texts) == [True, False, False, False], name

@@ -17,6 +17,7 @@ from tests.support.masks import accepts, schema
 from tests.support.scripted import PIECES, VOCABULARY, Scripted
 
 TEXT = "the quick brown fox jumps over the lazy dög and the quick brown cat"
+SET = schema({"items": {"enum": ["alpha beta", "gamma", "alpha"]}, "uniqueItems": True})
 ON_A_CPU = Costs((17, 32, 39, 46, 69, 103, 180), {"draft": 15})
 
 
@@ -44,6 +45,7 @@ def jobs(speculation, temperature):
         ("noise", None, {"max_tokens": 40}),
         (f"say:<think>{TEXT}</think>\n\n{TEXT}", None, {"thinking_budget": 30, "max_tokens": 60}),
         (f"say:<think>{TEXT}</think>\n\n{BOTH[4:]}", None, {"tools": TOOLS}),
+        ('say:["alpha beta", "gamma", "alpha beta", "gamma"]', SET, {"top_logprobs": 2}),
     ]
     sampling = {"temperature": temperature, "top_p": 0.9, "frequency_penalty": 0.2}
     return [
@@ -71,6 +73,16 @@ def test_every_proposer_gives_what_jump_forward_gives(proposer, options, tempera
     accepted = sum(reply.speculator.accepted for reply in replies)
     assert drafted > accepted > 100
     assert len(backend.passes) < 0.9 * len(plain.passes)
+
+
+@pytest.mark.parametrize("speculation", ["off", "jump", "lookup", "draft"])
+def test_a_model_that_wants_to_repeat_an_item_is_kept_from_it(speculation):
+    backend, script = Scripted(), 'say:["alpha beta", "gamma", "alpha beta"]'
+    asked = job(script, SET, speculation=speculation, top_logprobs=20)
+    (reply,) = run(asked, backend=backend, **drafting(backend))
+    assert json.loads(reply.text) == ["alpha beta", "gamma", "alpha"]
+    entries = [each for step in reply.steps for each in step.logprobs]
+    assert sum(top.piece == b" be" for each in entries for top in each.top) == 1
 
 
 def test_guesses_past_a_stop_string_are_not_counted():

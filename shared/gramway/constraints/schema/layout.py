@@ -87,7 +87,9 @@ class _Lowering:
                 yield optional, self.state(stop, count)
         if may_end and self.other is not None and count + 1 >= self.least:
             late = self.any_of(0, stop, self.comma)
-            another = self.grammar.group((self.comma, self.other), *[(late,)] * (late is not None))
+            another = self.grammar.group(
+                (self.comma, self.other), *([] if late is None else [(late,)])
+            )
             more = Repeat(another, 0, reduced(self.most, count + 1))
             yield (comma, self.grammar.group((self.other, more, self.closing)))
 
