@@ -6,7 +6,6 @@ one mask would take minutes.
 
 from collections import defaultdict
 from itertools import count
-from os.path import commonprefix
 from typing import NamedTuple
 
 from gramway.constraints.grammar import Once, Ref, Rule, Sequence
@@ -38,9 +37,16 @@ def factor(rules: dict[int, Rule]) -> None:
             if len(group) == 1:
                 rules[number].append(group[0].joined(skipped))
                 continue
-            common = commonprefix([way.text for way in group])  # noqa: RUF071
+            common = common_start([way.text for way in group])
             todo.append((rest := Ref(next(numbers)), group, len(common)))
             rules[number].append(_Way(_any_of(group), common, (rest,)).joined(skipped))
+
+
+def common_start(texts: list[str]) -> str:
+    first, last = min(texts, default=""), max(texts, default="")
+    if last.startswith(first):
+        return first
+    return first[: next(i for i, character in enumerate(first) if character != last[i])]
 
 
 def _cut(sequence: Sequence) -> _Way:

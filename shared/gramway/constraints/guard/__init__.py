@@ -6,12 +6,12 @@ ahead, so that the guard never lets in a text that could only end in a repeat.
 """
 
 import codecs
-from os.path import commonprefix
 from typing import NamedTuple
 
 from gramway.constraints.charset import ANY, CharSet
 from gramway.constraints.guard.parser import Parser, State
 from gramway.constraints.guard.search import way_out
+from gramway.constraints.tries import common_start
 
 
 class Guard(NamedTuple):
@@ -48,7 +48,7 @@ class Guard(NamedTuple):
         """The text that must come next. The grammar alone knows less: it allows repeats."""
         state = self.state
         while not state.complete and not self.partial:
-            if not (text := commonprefix([thread.fixed_text() for thread in state.threads])):  # noqa: RUF071
+            if not (text := common_start([thread.fixed_text() for thread in state.threads])):
                 break
             state = self.parser.read(state, text)
         return state.text[len(self.state.text) :]
