@@ -1,5 +1,6 @@
 """Read a JSON body into its type, and write callers' text into headers."""
 
+import codecs
 import difflib
 import re
 import sys
@@ -14,6 +15,7 @@ from litestar.exceptions import HTTPException
 from litestar.openapi.spec import OpenAPIMediaType, Operation, RequestBody
 from msgspec import Raw, Struct
 
+from gramway import malformed
 from gramway.errors import Code, GramwayError
 from gramway_gateway.constraints import FOREIGN_SPELLING, SPELLINGS, Constrained
 from gramway_gateway.context import Gateway, HttpRequest
@@ -71,7 +73,8 @@ def parse(data: bytes, kind: type[T]) -> tuple[T, dict[str, str]]:
         field = place and (place[1] or place[2])
         raise GramwayError(Code.INVALID_REQUEST, f"{str(error)[:500]}.", field) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        message = f"The body is not JSON in UTF-8: {error}."
+        where, reason = malformed.explain(data.removeprefix(codecs.BOM_UTF8), error)
+        message = f"The body is not JSON in UTF-8, at {where}: {reason}."
         raise GramwayError(Code.INVALID_REQUEST, message) from None
     except RecursionError:
         raise GramwayError(Code.LIMIT_EXCEEDED, "The body's JSON is nested too deeply.") from None

@@ -1,0 +1,28 @@
+"""Say where a text stops being JSON, by line and column."""
+
+import re
+
+_BYTE = re.compile(r" \(byte (\d+)\)$")
+# Escapes are passed over whole. The group is half a surrogate pair that stands alone.
+_ESCAPE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
+
+
+def line_and_column(before: str) -> str:
+    """The place that follows this text."""
+    line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
+    return f"line {line}, column {column}"
+
+
+def explain(data: bytes, error: Exception) -> tuple[str, str]:
+    """The place and the cause of an error that msgspec or the UTF-8 codec found in `data`."""
+    reason = str(error).removeprefix("JSON is malformed: ")
+    if isinstance(error, UnicodeDecodeError):
+        offset, reason = error.start, error.reason
+    elif byte := _BYTE.search(reason):
+        offset, reason = int(byte[1]), reason[: byte.start()]
+    else:
+        offset, reason = len(data), "it ends too soon"
+    # msgspec has several names for half a pair, and calls one at the end truncated data.
+    if half := next((each for each in _ESCAPE.finditer(data, 0, offset + 12) if each[1]), None):
+        offset, reason = half.start(), "half a surrogate pair"
+    return line_and_column(data[:offset].decode(errors="ignore")), reason
