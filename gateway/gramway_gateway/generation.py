@@ -148,6 +148,9 @@ class Generating(Tooled, kw_only=True):
         accepted = await first_event(ticket, self.constraint(gateway.rules)[0], self.turns_field)
         assert isinstance(accepted, Accepted)
         headers = wire.listing("x-gramway-checked-at-end", accepted.checked_at_end)
+        headers |= wire.listing("x-gramway-unknown", accepted.unknown)
+        replaced = self.replaced_parameters() if job.tools else ()
+        headers |= wire.listing("x-gramway-loosened", (*replaced, *accepted.loosened))
         if not (origin := route.origin) and not background:
             # A stream's headers wait for a worker, but no longer than a stream stays quiet.
             with suppress(TimeoutError):

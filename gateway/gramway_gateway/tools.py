@@ -9,12 +9,12 @@ from msgspec.structs import asdict, replace
 
 from gramway.errors import Code, GramwayError
 from gramway.protocol import ANY_TEXT, JsonSchema, Lark, Regex, Tool, Tools
+from gramway_gateway import parameters
 from gramway_gateway.constraints import Constrained
 from gramway_gateway.refusals import invalid, unsupported
 from gramway_gateway.settings import Rules
 
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
-_NO_PARAMETERS = b'{"type": "object", "properties": {}}'
 
 
 class Grammar(Struct, omit_defaults=True, kw_only=True):
@@ -102,6 +102,12 @@ class Tooled(Constrained, kw_only=True):
             parallel=self.parallel_tool_calls is not False and mode != "named",
         )
 
+    def replaced_parameters(self) -> Iterator[str]:
+        """A pointer for each function that takes any object, since its parameters are no schema."""
+        for _, member in self.members():
+            if member.type == "function" and not parameters.schema(member.parameters):
+                yield full_name(member.name, member.namespace) + "#"
+
     def _choice(self) -> tuple[str, list[str] | None]:
         choice = self.tool_choice or "auto"
         if isinstance(choice, str):
@@ -124,11 +130,10 @@ class Tooled(Constrained, kw_only=True):
         if member.type == "custom":
             input: JsonSchema | Regex | Lark = _format(place, member.format)
         else:
-            source = bytes(member.parameters)
-            source = _NO_PARAMETERS if source in (b"", b"null", b"{}") else source
-            if not source.startswith(b"{"):
+            source = parameters.schema(member.parameters)
+            if not source and (member.strict or self.strict) and not rules.lenient:
                 raise invalid(place, "needs a JSON Schema object for its parameters")
-            input = JsonSchema(source, bool(member.strict))
+            input = JsonSchema(source or parameters.ANY, bool(member.strict))
         return Tool(name, member.description or "", self.settled(place, input, rules))
 
 

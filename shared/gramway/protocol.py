@@ -175,6 +175,8 @@ class Accepted(Message, frozen=True):
 
     checked_at_end: tuple[str, ...] = ()
     compilation: Compilation | None = None
+    unknown: tuple[str, ...] = ()  # Pointers to the keywords that were ignored,
+    loosened: tuple[str, ...] = ()  # and to the parts of tools' schemas that could not be read.
 
 
 class Origin(Message, frozen=True):

@@ -149,7 +149,7 @@ def test_many_open_branches_of_a_one_of_keep_their_plain_forms():
         ),
         ({"$ref": "#/components/n", "components": {"n": {"type": "null"}}}, "null", "1"),
         ({"type": "string", "pattern": r"^[\w-.]+\@x$"}, '"a-.@x"', '"a+@x"'),
-        ({"type": "integer", "format": "int32", "x-note": 1, "nullable": True}, "1", "null"),
+        ({"type": "integer", "format": "int32", "x-note": 1, "nullable": False}, "1", "null"),
         (
             {"items": {"type": "integer", "minimum": 1, "maximum": 5}, "uniqueItems": True},
             "[5, 1]",

@@ -72,9 +72,15 @@ def test_a_check_points_at_what_no_draft_knows(scripted):
     [
         ('{"type": "strng"}', '#/type: "strng" is not one of'),
         ('{"type": ["string", "nul"]}', '#/type/1: "nul" is not one of'),
-        ('{"type": "string",}', "malformed JSON (JSON is malformed: trailing comma"),
+        ('{"type": "string",}', "line 1, column 19: it is malformed JSON (trailing comma"),
         (r'{"const": "\uD800"}', "half a surrogate pair"),
     ],
 )
 def test_a_slip_in_a_schema_is_named(scripted, schema, cause):
     assert cause in check(scripted, json_schema=schema).json()["error"]["message"]
+
+
+@pytest.mark.parametrize("body", [b'{\n "a": x}', b'\xef\xbb\xbf{\n "\xc3\xa9": \xff}'])
+def test_a_slip_in_a_body_has_a_line_and_column(scripted, body):
+    reply = scripted.http.post("/v1/constraints/check", content=body)
+    assert "at line 2, column 7" in reply.json()["error"]["message"]

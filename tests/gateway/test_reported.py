@@ -130,3 +130,24 @@ def test_a_responses_format_applies_after_its_reasoning(thinker):
     _, response = streamed(thinker, **body(name, "say:<think>It is green.</think>\n\nNo."))
     assert response.output[0].content[0].text == "It is green."
     jsonschema.validate(json.loads(response.output_text), ROWS[name]["text"]["format"]["schema"])
+
+
+def test_a_tool_with_no_parameters_gets_no_arguments(scripted):
+    script = say(("clock", {"city": "Oslo"}))
+    reply = post(scripted, "no-parameter-tool-gets-invented-arguments", script, max_tokens=200)
+    (call,) = reply.json()["choices"][0]["message"]["tool_calls"]
+    assert call["function"]["arguments"] == "{}"
+
+
+def test_a_dangling_reference_in_one_tool_is_announced_and_the_tool_works(scripted):
+    script = say(("find", {"tags": ["a"]}))
+    reply = post(scripted, "one-dangling-ref-blocks-all-tools", script, max_tokens=200)
+    assert reply.headers["x-gramway-loosened"] == "find#/properties/tags/items/$ref"
+    (call,) = reply.json()["choices"][0]["message"]["tool_calls"]
+    assert call["function"]["arguments"] == '{"tags": ["a"]}'
+
+
+def test_nullable_allows_null(scripted):
+    request = dict(ROWS["openapi-nullable"])
+    reply = scripted.http.post(request.pop("path"), json=request).json()
+    assert ([each["accepted"] for each in reply["results"]], reply["unknown"]) == ([True, True], [])

@@ -86,6 +86,28 @@ def function(**fields):
 
 
 @pytest.mark.parametrize(
+    ("parameters", "arguments", "loosened"),
+    [([], {}, None), (json.dumps(LOCK), {"on": True}, None), ("{", {"x": 1}, "f#"), (7, {}, "f#")],
+)
+def test_parameters_that_are_no_object_stop_no_chat(scripted, parameters, arguments, loosened):
+    reply = scripted.post(say(("f", arguments)), **function(parameters=parameters))
+    (call,) = reply.json()["choices"][0]["message"]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == arguments
+    assert reply.headers.get("x-gramway-loosened") == loosened
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_both_apis_name_what_is_unknown_and_what_is_loosened(scripted, stream):
+    tool = {"type": "function", "name": "f", "parameters": {"requried": [], "minProperties": "1"}}
+    fields = {"json_schema": {"const": 1, "maximun": 1, "x-note": 1}, "stream": stream}
+    chat = scripted.post("say:1", tools=nested(tool), **fields)
+    body = {"input": "say:1", "tools": [tool | {"strict": False}], **fields}
+    for reply in chat, scripted.http.post("/v1/responses", json=body):
+        assert reply.headers["x-gramway-unknown"] == "#/maximun, f#/requried"
+        assert reply.headers["x-gramway-loosened"] == "f#/minProperties"
+
+
+@pytest.mark.parametrize(
     ("fields", "code", "param", "cause"),
     [
         (function(name='a"b'), "invalid_request", "tools[0]", "name"),
@@ -97,10 +119,20 @@ def function(**fields):
             "tools",
             "--max-tools",
         ),
-        (function(parameters=[]), "invalid_request", "tools[0]", "parameters"),
+        (function(parameters=[1], strict=True), "invalid_request", "tools[0]", "parameters"),
         (function(type="custom"), "unsupported_field", "tools", "/v1/responses"),
-        (function(parameters={"type": "objekt"}), "invalid_constraint", "tools", "tool f"),
-        (function(parameters={"type": "string"}), "unsatisfiable_constraint", "tools", "tool f"),
+        (
+            function(parameters={"type": "objekt"}, strict=True),
+            "invalid_constraint",
+            "tools",
+            "tool f",
+        ),
+        (
+            function(parameters={"type": "string"}, strict=True),
+            "unsatisfiable_constraint",
+            "tools",
+            "tool f",
+        ),
         (function(parameters=UNMASKED, strict=True), "unenforceable_keyword", "tools", "tool f"),
         ({"tool_choice": "required"}, "invalid_request", "tool_choice", "no tool"),
         (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from gramway.errors import Code, GramwayError
 
@@ -14,13 +15,39 @@ class UnmaskableError(Exception):
     """No grammar can hold this part of a constraint."""
 
 
+class PartError(GramwayError):
+    """A refusal that some parts of a constraint cause, and that would go if they did."""
+
+    places: tuple[str, ...] = ()
+    tool: str | None = None
+
+    def at(self, *places: str) -> "PartError":
+        self.places = places
+        return self
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Why nothing satisfies a constraint."""
+
+    place: str
+    reason: str = "look for parts that contradict each other, or recursion with no way out"
+    keywords: tuple[str, ...] = ()  # Pointers to those at fault, where they are known.
+
+
 def too_complex(place: str, reason: object) -> GramwayError:
     message = f"The constraint is too complex at {place}: {reason}. Simplify that part."
-    return GramwayError(Code.CONSTRAINT_TOO_COMPLEX, message)
+    return PartError(Code.CONSTRAINT_TOO_COMPLEX, message).at(place)
 
 
-def invalid(place: str, reason: object) -> GramwayError:
-    return GramwayError(Code.INVALID_CONSTRAINT, f"The constraint is invalid at {place}: {reason}.")
+def invalid(place: str, reason: object) -> PartError:
+    message = f"The constraint is invalid at {place}: {reason}."
+    return PartError(Code.INVALID_CONSTRAINT, message).at(place)
+
+
+def unsatisfiable(what: str, cause: Cause) -> GramwayError:
+    message = f"No {what} can satisfy the constraint. At {cause.place}, {cause.reason}."
+    return PartError(Code.UNSATISFIABLE_CONSTRAINT, message).at(*cause.keywords or [cause.place])
 
 
 def unenforceable(pointers: Iterable[str]) -> GramwayError:
@@ -48,4 +75,7 @@ def blaming(tool: str | None) -> Iterator[None]:
     except GramwayError as error:
         if tool is None:
             raise
-        raise GramwayError(error.code, f"In the tool {tool}: {error.message}", "tools") from None
+        error.message, error.param = f"In the tool {tool}: {error.message}", "tools"
+        if isinstance(error, PartError):
+            error.tool = tool
+        raise

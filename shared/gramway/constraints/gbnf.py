@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gramway.constraints.charset import ANY, NONE, CharSet
-from gramway.constraints.faults import invalid
+from gramway.constraints.faults import Cause, invalid
 from gramway.constraints.grammar import Grammar, Ref, Repeat, Rule, Sequence, Tokens
 from gramway.constraints.scanner import RANGE_DASH, SIGNS, Scanner, braced_count
 from gramway.errors import GramwayError
+from gramway.malformed import line_and_column
 
 MAX_DEPTH = 256
 
@@ -19,7 +20,7 @@ _RULE_START = re.compile(r"([A-Za-z0-9_-]+)[ \t]*::=")
 _BAR = re.compile(_SPACE_OR_LINES.pattern + r"\|")
 _COUNT = re.compile(r"\{\s*([0-9]{1,18})\s*(?:(,)\s*([0-9]{1,18})?\s*)?\}")
 _HEX = re.compile(r"\\(?:x([0-9A-Fa-f]{2})|u([0-9A-Fa-f]{4})|U([0-9A-Fa-f]{8}))")
-_PLAIN = re.compile(r'[^"\\]+')
+_PLAIN = re.compile(r'[^"\\\n]+')
 _TOKEN = re.compile(r"(!?)(<[^>]*>)")
 _TOKEN_IDS = re.compile(r"<\[([0-9]{1,10}(?:-[0-9]{1,10})?(?:,[0-9]{1,10}(?:-[0-9]{1,10})?)*)\]>")
 _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {c: c for c in '\\"[]-'}
@@ -34,17 +35,33 @@ class TokenNames:
 
 
 def read(source: str, tokens: TokenNames, grammar: Grammar) -> Ref:
-    text = source.removeprefix("\ufeff").replace("\r\n", "\n")
-    return _Reader(text, tokens, grammar).read()
+    return _Reader(source, tokens, grammar).read()
+
+
+def empty_class(source: str, tokens: TokenNames, place: str) -> Cause | None:
+    """The class that holds no character, if the rule at this place has one."""
+    (reader := _Reader(source, tokens, Grammar())).read()
+    if place not in reader.empty_classes:
+        return None
+    start, end = reader.empty_classes[place]
+    written = reader.text[start:end]
+    reason = f"the class {written[:80]} holds no character"
+    if not written.startswith("[^"):
+        reason += ", since a range must go from low to high"
+    return Cause(line_and_column(reader.text[:start]), reason)
 
 
 class _Reader(Scanner):
-    def __init__(self, text: str, tokens: TokenNames, grammar: Grammar) -> None:
-        super().__init__(text)
+    def __init__(self, source: str, tokens: TokenNames, grammar: Grammar) -> None:
+        super().__init__(source.removeprefix("\ufeff").replace("\r\n", "\n"))
         self.tokens, self.grammar = tokens, grammar
         self.bodies: dict[str, Rule] = {}
         self.uses: dict[str, dict[str, int]] = {}  # By rule: where it first names each other.
         self.rule = ""
+        self.empty_classes: dict[
+            str, tuple[int, int]
+        ] = {}  # By rule's place, the first one's span.
+        self.runs_on: int | None = None  # This rule's first string or class with a line break.
 
     def read(self) -> Ref:
         self.take(_SPACE_OR_LINES)
@@ -59,6 +76,7 @@ class _Reader(Scanner):
             if self.peek() not in ("", "\r", "\n"):
                 raise self.error(f"unexpected {self.peek()!r}")
             self.take(_SPACE_OR_LINES)
+            self.runs_on = None
         for name, at in (use for uses in self.uses.values() for use in uses.items()):
             if name not in self.bodies:
                 raise self.error(f"the rule {name} is not defined", at)
@@ -151,7 +169,10 @@ class _Reader(Scanner):
             if first <= last:  # In llama.cpp, a backward range holds nothing.
                 ranges.append((first, last))
         chars = CharSet.spanning(ranges)
-        return ~chars if negated else chars & ANY
+        chars = ~chars if negated else chars & ANY
+        if not chars:
+            self.empty_classes.setdefault(self.grammar.place, (start, self.at))
+        return chars
 
     def character(self, start: int) -> int:
         if escape := self.take(_HEX):
@@ -159,6 +180,8 @@ class _Reader(Scanner):
         character = self.peek()
         if not character:
             raise self.error(f"this {self.text[start]} is not closed", start)
+        if character == "\n" and self.runs_on is None:
+            self.runs_on = start
         if character == "\\":
             name = self.text[self.at + 1 : self.at + 2]
             if name not in _ESCAPES:
@@ -188,5 +211,10 @@ class _Reader(Scanner):
 
     def error(self, reason: str, at: int | None = None) -> GramwayError:
         at = self.at if at is None else at
-        line, column = self.text.count("\n", 0, at) + 1, at - self.text.rfind("\n", 0, at)
-        return invalid(f"line {line}, column {column}", reason)
+        place = line_and_column(self.text[:at])
+        if self.runs_on is None or at <= self.runs_on:
+            return invalid(place, reason)
+        # A string may hold a line break, so a missing quote is noticed only on a later line.
+        unclosed = f"this {self.text[self.runs_on]} is not closed on its line"
+        start = line_and_column(self.text[: self.runs_on])
+        return invalid(start, f"{unclosed}, and what follows can't be read ({place}: {reason})")

@@ -1,15 +1,15 @@
 """The last step of lowering: refuse a grammar that is empty or too large, and print the others."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from gramway.constraints.ebnf import Printer
-from gramway.constraints.faults import blaming, too_complex
+from gramway.constraints.faults import Cause, blaming, too_complex, unsatisfiable
 from gramway.constraints.grammar import Grammar, Ref, dead_end, prune
 from gramway.constraints.guard.parser import Parser
 from gramway.constraints.tries import factor
-from gramway.errors import Code, GramwayError
+from gramway.errors import GramwayError
 from gramway.limits import ConstraintLimits
 
 # XGrammar compiles a grammar, and reads forced text, in calls that can't be stopped.
@@ -25,6 +25,8 @@ class Lowered:
     guard: Parser | None  # For what no grammar can hold: that keys and items are not repeated.
     checked_at_end: tuple[str, ...] = ()  # Pointers to the keywords that none of these enforces.
     unknown: tuple[str, ...] = ()  # Pointers to the first keywords that mean nothing in any draft.
+    unknown_rules: tuple[str, ...] = ()  # The same, less those that are known only to annotate.
+    loosened: tuple[str, ...] = ()  # Pointers to the parts of tools that could not be read.
 
 
 @contextmanager
@@ -36,22 +38,27 @@ def within_limits(grammar: Grammar, limits: ConstraintLimits) -> Iterator[None]:
         raise too_complex(grammar.place, "it is nested too deeply") from None
     except TimeoutError:
         reason = f"it took over {limits.max_compile_seconds:g} s (--max-compile-seconds)"
-        raise too_complex(grammar.place, reason) from None
+        late = too_complex(grammar.place, reason)
+        raise GramwayError(late.code, late.message) from None  # No time is left to loosen a part.
 
 
-def finished(grammar: Grammar, root: Ref, inputs: Mapping[str, Ref]) -> Lowered:
-    """`inputs` are the rules of tools' inputs, each of which must allow some text too."""
+def finished(
+    grammar: Grammar,
+    root: Ref,
+    inputs: Mapping[str, Ref],
+    explain: Callable[[str | None, str], Cause],
+) -> Lowered:
+    """`inputs` are the rules of tools' inputs, each of which must allow some text too.
+
+    If one allows none, `explain` is given its tool, or None for the root, and where it ends.
+    """
     pruned = prune(dict(enumerate(grammar.rules)))
     rules, lengths = pruned.rules, pruned.longest
     for tool, rule in [*inputs.items(), (None, root)]:
         if rule not in lengths:
             place = grammar.places[dead_end(grammar.rules, lengths, rule)]
             with blaming(tool):
-                raise GramwayError(
-                    Code.UNSATISFIABLE_CONSTRAINT,
-                    f"No {'input' if tool else 'answer'} can satisfy the constraint. At {place}, "
-                    "look for parts that contradict each other, or recursion with no way out.",
-                )
+                raise unsatisfiable("input" if tool else "answer", explain(tool, place))
     # The shortest of those that are too long is the innermost, and so the cause.
     if long := [number for number, length in lengths.items() if length > MAX_NEEDED]:
         place = grammar.places[min(long, key=lengths.__getitem__)]

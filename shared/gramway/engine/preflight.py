@@ -4,8 +4,9 @@ A refusal's `param` is the job's field that is at fault. Each API has its own na
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from gramway.dialects.grammar import LoweredCalls
 from gramway.engine.backend import Backend
 from gramway.engine.grammar.compiler import Compiler
 from gramway.engine.prompt.template import ChatTemplate
@@ -50,10 +51,13 @@ class Preflight:
             raise GramwayError(Code.INVALID_REQUEST, "The prompt is empty.", "turns")
         _fit(len(prompt), context)
         form, compilation = self._compile(job, prompt)
+        form = _as_lowered(form)
         limit = min(context - len(prompt), job.max_tokens or context)
         unmasked = (pointer for mask in form.masks for pointer in mask.lowered.checked_at_end)
+        unknown = (pointer for mask in form.masks for pointer in mask.lowered.unknown_rules)
+        loosened = (pointer for mask in form.masks for pointer in mask.lowered.loosened)
         sequences = [Sequence(job, i, prompt, limit, form, self._proposers) for i in range(job.n)]
-        return Prepared(sequences, Accepted((*unmasked,), compilation))
+        return Prepared(sequences, Accepted((*unmasked,), compilation, (*unknown,), (*loosened,)))
 
     def count(self, job: Generate) -> int:
         """The prompt's tokens, whether or not they fit."""
@@ -71,6 +75,16 @@ class Preflight:
 
     def _render(self, job: Generate) -> list[str | int]:
         return self._template.render_job(job, schema_in_prompt=self._schema_in_prompt)
+
+
+def _as_lowered(form: Form) -> Form:
+    """Calls are validated by the schemas that their mask was made from, which may be looser."""
+    if not form.calls:
+        return form
+    lowered = form.calls.compiled.lowered
+    assert isinstance(lowered, LoweredCalls)
+    calls = replace(form.calls.calls, tools=lowered.tools)
+    return replace(form, calls=replace(form.calls, calls=calls))
 
 
 def _fit(tokens: int, context: int, qualifier: str = "") -> None:

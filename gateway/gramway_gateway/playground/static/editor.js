@@ -90,20 +90,15 @@ export class Editor {
   }
 }
 
-// A message names a line and column, a byte, or a JSON pointer.
+// A message names a line and column, or a JSON pointer.
 function locate(text, message) {
-  const [, line, column] = message.match(/at line (\d+), column (\d+)/) ?? [];
-  const [, byte] = message.match(/malformed JSON.*\(byte (\d+)\)/) ?? [];
+  const [, line, column] = message.match(/at line (\d+), column (\d+)/i) ?? [];
   if (line) {
     const lines = text.split("\n");
     const earlier = [...(lines[line - 1] ?? "")].slice(0, column - 1).join("");
     return word(text, [...lines.slice(0, line - 1), earlier].join("\n").length);
   }
-  if (byte) {
-    const earlier = new TextEncoder().encode(text).subarray(0, byte);
-    return word(text, new TextDecoder().decode(earlier).length);
-  }
-  if (!isJson(text)) return message.includes("truncated") ? word(text, text.length) : undefined;
+  if (!isJson(text)) return undefined;
   const named = [...places(text)].filter(([pointer]) => message.includes(` ${pointer}`));
   return named.sort(([a], [b]) => b.length - a.length)[0]?.[1];
 }

@@ -6,6 +6,8 @@ from functools import lru_cache
 
 import regress
 
+from gramway.constraints.regex.mistakes import position
+
 _ESCAPE = r"\\[pPu]\{[^{}]*\}|\\k<[^<>]*>|\\."
 _OUTSIDE = re.compile(
     rf"{_ESCAPE}|\[(?:\\.|[^\]\\])*+\]|\{{(?:\d+,?\d*|,\d+)\}}|\(\?P<|[{{}}\]]", re.DOTALL
@@ -40,9 +42,16 @@ def portable(pattern: str) -> str:
 def engine(pattern: str) -> regress.Regex:
     """The pattern in an independent ECMA-262 engine. Raises ValueError on bad syntax."""
     try:
+        return _compiled(pattern)
+    except ValueError as error:
+        raise ValueError(f"{error}, {position(pattern, _compiled)}") from None
+
+
+def _compiled(pattern: str) -> regress.Regex:
+    try:
         return regress.Regex(respell(pattern), "u")
     except regress.RegressError as error:
-        raise ValueError(f"not a regular expression ({error})") from None
+        raise ValueError(f"not a regular expression ({str(error).rstrip('.')})") from None
 
 
 def _outside(match: re.Match[str]) -> str:

@@ -8,20 +8,13 @@ import jsonschema_specifications
 from referencing._core import Resolver
 from referencing.exceptions import Unresolvable
 
-from gramway.constraints.faults import child, invalid, over_limit
+from gramway.constraints.faults import invalid, over_limit
 from gramway.constraints.schema import validator
-from gramway.constraints.schema.formats import FORMATS
-from gramway.constraints.schema.source import read, subschemas
+from gramway.constraints.schema.source import read
+from gramway.constraints.schema.tree import located, subschemas
 from gramway.limits import ConstraintLimits
 
 MAX_EXPONENT = 10_000
-
-_STANDARD = {  # The keywords of every draft from 4 on.
-    keyword
-    for uri, metaschema in jsonschema_specifications.REGISTRY.items()
-    if "draft-03" not in uri
-    for keyword in metaschema.contents.get("properties", ())
-}
 
 
 class Document:
@@ -58,12 +51,8 @@ class Document:
             self._schemas.add(id(found))
         return found, target.resolver, place or pointer
 
-    def unknown(self) -> Iterator[str]:
-        """Pointers to the keywords and formats that no draft has, such as misspelt ones."""
-        for schema, _ in subschemas(self.root):
-            for keyword, value in schema.items():
-                if keyword not in _STANDARD or (keyword == "format" and str(value) not in FORMATS):
-                    yield child(self._pointers[id(schema)], keyword)
+    def pointer(self, schema: dict[str, Any]) -> str:
+        return self._pointers[id(schema)]
 
     def _measure(self, limits: ConstraintLimits) -> set[int]:
         schemas, properties, values = set(), 0, 0
@@ -85,13 +74,8 @@ class Document:
 
 def _locate(root: Any) -> Iterator[tuple[int, str]]:
     """Each object's identity and pointer. Refuses a number too long to write out."""
-    todo = [(root, "#")]
-    for value, pointer in todo:
+    for value, pointer in located(root):
         if isinstance(value, dict):
             yield id(value), pointer
         elif isinstance(value, Decimal) and abs(value.adjusted()) > MAX_EXPONENT:
             raise invalid(pointer, f"a number's exponent may be at most {MAX_EXPONENT:,}")
-        if isinstance(value, dict | list):
-            for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-                if isinstance(inner, dict | list | Decimal):
-                    todo.append((inner, child(pointer, step)))

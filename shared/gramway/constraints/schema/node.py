@@ -19,6 +19,10 @@ class Node:
         self.schema, self.pointer = schema, pointer
         self.keywords = _keywords(schema, document.draft.number)
 
+    @staticmethod
+    def root(document: Document) -> "Node":
+        return Node(document, document.root, document.resolver, "#")
+
     def at(self, *steps: str | int) -> str:
         return child(self.pointer, *steps)
 
@@ -57,5 +61,5 @@ def _keywords(schema: dict[str, Any] | bool, draft: int) -> dict[str, Any]:
     if isinstance(schema, bool):
         return {}
     if "$ref" in schema and draft < 2019:
-        return {"$ref": schema["$ref"]}
+        return {keyword: schema[keyword] for keyword in ("$ref", "nullable") if keyword in schema}
     return {keyword: value for keyword, value in schema.items() if draft >= SINCE.get(keyword, 0)}

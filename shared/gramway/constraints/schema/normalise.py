@@ -6,8 +6,10 @@ from typing import Any
 from gramway.constraints import regex
 from gramway.constraints.faults import TooLargeError, UnmaskableError, invalid
 from gramway.constraints.schema import atoms
+from gramway.constraints.schema.borrowed import is_nullable
 from gramway.constraints.schema.document import Document
 from gramway.constraints.schema.formats import FORMATS
+from gramway.constraints.schema.loops import Loops
 from gramway.constraints.schema.node import Node
 from gramway.constraints.schema.terms import (
     FALSE,
@@ -37,12 +39,13 @@ _CONDITIONAL = {
 
 
 def normalise(document: Document) -> Term:
-    return _Normaliser().term(Node(document, document.root, document.resolver, "#"))
+    return Normaliser().term(Node.root(document))
 
 
-class _Normaliser:
+class Normaliser:
     def __init__(self) -> None:
         self._terms: dict[int, Term] = {}
+        self._loops = Loops()
 
     def term(self, node: Node) -> Term:
         if not node.keywords:
@@ -58,9 +61,12 @@ class _Normaliser:
         return [self.term(inner) for inner in node.listed(keyword)]
 
     def _read(self, node: Node) -> list[Term]:
-        return [term for keyword in node.keywords for term in self._keyword(node, keyword)]
+        terms = [term for keyword in node.keywords for term in self.keyword(node, keyword)]
+        if is_nullable(node.keywords):
+            return [Some(node.at("nullable"), (all_of(*terms), atoms.types("null")))]
+        return terms
 
-    def _keyword(self, node: Node, keyword: str) -> Iterator[Term]:
+    def keyword(self, node: Node, keyword: str) -> Iterator[Term]:
         value, at = node.keywords[keyword], node.at(keyword)
         match keyword:
             case "type":
@@ -68,7 +74,8 @@ class _Normaliser:
             case "enum" | "const":
                 yield atoms.constants(at, value if keyword == "enum" else [value])
             case "$ref":
-                yield self.term(node.target())
+                self._loops.refuse(target := node.target(), at)
+                yield self.term(target)
             case "$dynamicRef" | "$recursiveRef":
                 yield Unmasked(at)
             case "allOf":

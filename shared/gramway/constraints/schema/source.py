@@ -1,13 +1,15 @@
 """Read a schema's text, with exact numbers, and tidy what generators write loosely."""
 
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
+from gramway import malformed
 from gramway.constraints.faults import invalid
+from gramway.constraints.schema import borrowed
+from gramway.constraints.schema.tree import reachable
 
 # The draft that brought each keyword which draft 4 lacks.
 SINCE = {
@@ -17,32 +19,20 @@ SINCE = {
     **dict.fromkeys(("unevaluatedItems", "unevaluatedProperties", "$recursiveRef"), 2019),
     **dict.fromkeys(("prefixItems", "$dynamicRef"), 2020),
 }
-_BY_NAME = {
-    "properties",
-    "patternProperties",
-    "$defs",
-    "definitions",
-    "dependentSchemas",
-    "dependencies",
-}
-_DIRECT = {
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "prefixItems", "contains"),
-    *("additionalItems", "additionalProperties", "propertyNames"),
-    *("unevaluatedItems", "unevaluatedProperties"),
-}
-
 _WRAPPER = {"name", "description", "strict", "schema"}  # OpenAI's, within response_format.
 
 read_json = msgspec.json.Decoder(float_hook=Decimal).decode
+write_json = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def read(source: bytes) -> Any:
     try:
         root = read_json(source)
-    except (msgspec.DecodeError, ArithmeticError) as error:
-        # msgspec calls the first half of a pair truncated data.
-        or_half = ", or holds half a surrogate pair" * (b"\\ud" in source.lower())
-        raise invalid("#", f"it is malformed JSON{or_half} ({error})") from None
+    except (msgspec.ValidationError, ArithmeticError):
+        raise invalid("#", "it holds a number that is too large to read") from None
+    except msgspec.DecodeError as error:
+        place, reason = malformed.explain(source, error)
+        raise invalid(place, f"it is malformed JSON ({reason})") from None
     if isinstance(root, bool):
         return root
     if not isinstance(root, dict):
@@ -50,26 +40,16 @@ def read(source: bytes) -> Any:
     if "schema" in root and root.keys() <= _WRAPPER:
         reason = 'this is a wrapper, which as a schema allows anything. Send its "schema"'
         raise invalid("#", reason)
-    for schema, _ in subschemas(root):
+    schemas, may_be_draft_3 = [], "draft-03" in str(root.get("$schema", "draft-03"))
+    for schema in reachable(root):
+        schemas.append(schema)
+        borrowed.translate(schema, may_be_draft_3=may_be_draft_3)
         _quote_ref(schema)
         _unlist_dependencies(schema)
-        if "$schema" not in root:
+        if may_be_draft_3:
             _modernise_bounds(schema)
+    borrowed.gather_required(root, schemas)
     return root
-
-
-def subschemas(root: Any) -> Iterator[tuple[dict[str, Any], int]]:
-    """Each schema object with its depth, outer ones first."""
-    todo = [(root, 1)]
-    for schema, depth in todo:
-        if isinstance(schema, dict):
-            yield schema, depth
-            for keyword, value in schema.items():
-                if keyword in _BY_NAME and isinstance(value, dict):
-                    todo += ((inner, depth + 1) for inner in value.values())
-                elif keyword in _DIRECT:
-                    listed = value if isinstance(value, list) else [value]
-                    todo += ((inner, depth + 1) for inner in listed)
 
 
 def _quote_ref(schema: dict[str, Any]) -> None:
@@ -83,7 +63,9 @@ def _unlist_dependencies(schema: dict[str, Any]) -> None:
     """`referencing` can't read `dependencies` that mix lists of names with schemas."""
     if isinstance(needs := schema.get("dependencies"), dict):
         for name, names in needs.items():
-            if isinstance(names, list):
+            if isinstance(names, str):  # Draft 3 may give one name.
+                needs[name] = {"required": [names]}
+            elif isinstance(names, list):
                 needs[name] = {"required": names} if names else {}
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import chain
 from typing import Any
 
 import jsonschema_rs
@@ -11,13 +10,15 @@ import msgspec
 from referencing import Specification
 from referencing.jsonschema import DRAFT4, DRAFT6, DRAFT7, DRAFT201909, DRAFT202012
 
-from gramway.constraints.faults import child, invalid
+from gramway.constraints.faults import child
 from gramway.constraints.regex.spelling import engine, portable
-from gramway.constraints.schema.source import SINCE, read, read_json, subschemas
-from gramway.errors import GramwayError
+from gramway.constraints.schema import refusals
+from gramway.constraints.schema.borrowed import spell_out_nullable
+from gramway.constraints.schema.source import SINCE, read, read_json
+from gramway.constraints.schema.tree import reachable
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Draft:
     number: int
     uri: str
@@ -42,24 +43,46 @@ def build(source: bytes) -> tuple[Draft, jsonschema_rs.Validator]:
     named = str(schema.get("$schema")) if isinstance(schema, dict) else ""
     drafts = [d for d in DRAFTS if d.uri.partition(":")[2] == named.rstrip("#").partition(":")[2]]
     newest = 0
-    for inner, _ in subschemas(schema):
+    for inner in reachable(schema):
         newest = max(newest, *(SINCE.get(keyword, 0) for keyword in inner), 0)
         if isinstance(patterns := inner.get("patternProperties"), dict):
             inner["patternProperties"] = _respelled(patterns)
-    errors = []
+    errors: dict[Draft, Exception] = {}
     # An older draft is no way out if it would ignore some of the schema's keywords.
     for draft in drafts or [draft for draft in DRAFTS if draft.number >= newest]:
         try:
-            return draft, draft.validator(
-                {**schema, "$schema": draft.uri} if isinstance(schema, dict) else schema,
-                validate_formats=True,
-                formats=_formats(),
-                keywords={"pattern": _Pattern, "contentEncoding": _Note, "contentMediaType": _Note},
-                retriever=_refuse,
-            )
+            built = _validator(schema, draft)  # As it was written, for the pointers in errors.
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            errors.append(error)
-    raise _refusal(errors[0], "#")
+            errors[draft] = error
+            continue
+        try:
+            is_rewritten = spell_out_nullable(schema, draft.number)
+            return draft, _validator(schema, draft) if is_rewritten else built
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise refusals.of(error, schema, draft.specification) from None
+    # The draft that was meant is the one broken least often, and then deepest.
+    found = {draft: refusals.of(errors[draft], schema, draft.specification) for draft in errors}
+    raise found[min(found, key=lambda d: (_mistakes(schema, d), -found[d].places[0].count("/")))]
+
+
+def _validator(schema: Any, draft: Draft) -> jsonschema_rs.Validator:
+    return draft.validator(
+        {**schema, "$schema": draft.uri} if isinstance(schema, dict) else schema,
+        validate_formats=True,
+        formats=_formats(),
+        keywords={"pattern": _Pattern, "contentEncoding": _Note, "contentMediaType": _Note},
+        retriever=_refuse,
+    )
+
+
+def _mistakes(schema: Any, draft: Draft) -> int:
+    """In how many places a schema breaks a draft's rules."""
+    return len({tuple(error.instance_path) for error in _metaschema(draft).iter_errors(schema)})
+
+
+@cache
+def _metaschema(draft: Draft) -> jsonschema_rs.Validator:
+    return draft.validator({"$ref": draft.uri}, validate_formats=False, retriever=_refuse)
 
 
 def _respelled(patterns: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +98,7 @@ def check_syntax(schema: Any, draft: Draft, pointer: str) -> None:
     try:
         jsonschema_rs.meta.validate({**schema, "$schema": draft.uri})
     except ValueError as error:
-        raise _refusal(error, pointer) from None
+        raise refusals.of_syntax(error, pointer) from None
 
 
 def violation(source: bytes, answer: str) -> str | None:
@@ -126,13 +149,3 @@ class _Pattern:
 
 def _refuse(uri: str) -> Any:
     raise ValueError("references outside the schema are not followed")
-
-
-def _refusal(error: Exception, base: str) -> GramwayError:
-    if isinstance(error, jsonschema_rs.ValidationError):
-        # The metaschema's own anyOf means nothing to the caller. Its deepest branch does.
-        while isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AnyOf):
-            error = max(chain(*error.kind.context), key=lambda inner: len(inner.instance_path))
-        reason = error.message.rpartition("ValueError: ")[2]
-        return invalid(child(base, *error.instance_path), reason[:300].rstrip("."))
-    return invalid(base, str(error)[:300].rstrip("."))

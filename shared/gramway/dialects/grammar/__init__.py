@@ -3,14 +3,19 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
-from gramway.constraints import lark, regex, schema
+from msgspec import structs
+
+from gramway.constraints import causes, lark, regex, schema
 from gramway.constraints.charset import CharSet
-from gramway.constraints.faults import blaming, unenforceable
+from gramway.constraints.faults import PartError, blaming, unenforceable
 from gramway.constraints.grammar import Grammar, Ref, Repeat, Sequence
 from gramway.constraints.lowered import Lowered, finished, within_limits
+from gramway.constraints.schema.loosening import loosen
 from gramway.constraints.schema.solver import Solver
 from gramway.constraints.schema.terms import Object
+from gramway.constraints.schema.unknown import Unknown
 from gramway.constraints.schema.values import Values
 from gramway.constraints.text import Text
 from gramway.constraints.writer import Writer
@@ -45,27 +50,63 @@ class Calls:
 @dataclass(frozen=True, kw_only=True)
 class LoweredCalls(Lowered):
     kinds: Mapping[str, Kinds]  # By tool, what the reader of its calls must know.
+    tools: tuple[Tool, ...]  # As they were lowered, which is how their calls must be validated.
 
 
 def lower(calls: Calls, limits: ConstraintLimits) -> LoweredCalls:
+    """What can't be read in the schema of a tool that isn't strict is loosened."""
+    try:
+        return _lower(calls, limits)
+    except PartError as error:
+        found = [_readable(tool, calls, limits, error) for tool in calls.tools]
+        if not any(pointers for _, pointers in found):
+            raise
+    lowered = _lower(replace(calls, tools=tuple(tool for tool, _ in found)), limits)
+    return replace(lowered, loosened=tuple(t.name + at for t, pointers in found for at in pointers))
+
+
+def _readable(
+    tool: Tool, calls: Calls, limits: ConstraintLimits, known: PartError
+) -> tuple[Tool, list[str]]:
+    """A tool that can be lowered alone, and the pointers to what was loosened in it."""
+    if not isinstance(tool.input, JsonSchema) or tool.input.strict:
+        if known.tool == tool.name:
+            raise known
+        return tool, []
+
+    def attempt(input: JsonSchema) -> None:
+        if input is tool.input and known.tool == tool.name:
+            raise known  # Finding it again could take seconds.
+        _lower(replace(calls, tools=(structs.replace(tool, input=input),)), limits)
+
+    input, pointers = loosen(tool.input, attempt)
+    return structs.replace(tool, input=input), pointers
+
+
+def _lower(calls: Calls, limits: ConstraintLimits) -> LoweredCalls:
     grammar = Grammar()
     spell = Speller(grammar, dict(calls.tokens))
     inputs: dict[str, Ref] = {}
     kinds: dict[str, Kinds] = {}
     unmasked: list[str] = []
+    unknown: list[str] = []
     with within_limits(grammar, limits):
         for tool in calls.tools:
             own: dict[str, None] = {}
             with blaming(tool.name):
-                inputs[tool.name], kinds[tool.name] = _input(tool, calls.syntax, spell, limits, own)
+                inputs[tool.name], kinds[tool.name], ignored = _input(
+                    tool, calls.syntax, spell, limits, own
+                )
                 if own and isinstance(tool.input, JsonSchema) and tool.input.strict:
                     raise unenforceable(own)
             unmasked += (tool.name + pointer for pointer in own)
+            unknown += (tool.name + pointer for pointer in ignored.rules)
         grammar.place = "the tools"
         root = _calls(calls, inputs, spell)
         grammar.finish()
-    lowered = replace(finished(grammar, root, inputs), checked_at_end=tuple(unmasked))
-    return LoweredCalls(**vars(lowered), kinds=kinds)
+    lowered = finished(grammar, root, inputs, partial(causes.in_tool, calls.tools, limits))
+    lowered = replace(lowered, checked_at_end=tuple(unmasked), unknown_rules=tuple(unknown))
+    return LoweredCalls(**vars(lowered), kinds=kinds, tools=calls.tools)
 
 
 def _input(
@@ -74,12 +115,14 @@ def _input(
     spell: Speller,
     limits: ConstraintLimits,
     unmasked: dict[str, None],
-) -> tuple[Ref, Kinds]:
+) -> tuple[Ref, Kinds, Unknown]:
     grammar, notation, input = spell.grammar, syntax.arguments, tool.input
     if isinstance(input, JsonSchema):
-        _, json, term = schema.read(input, limits, grammar, unmasked)
+        document, json, term = schema.read(input, limits, grammar, unmasked)
+        term, unknown = schema.as_arguments(document, term), Unknown.of(document)
     else:
         json = Values(grammar, Solver(unmasked, steps=0), extra_properties=False)
+        unknown = Unknown()
     values = (
         LiteralValues(json, notation, spell)
         if isinstance(notation, Literal)
@@ -92,7 +135,7 @@ def _input(
     else:
         rule = grammar.group(*values.custom(lambda writer, within: _text(input, writer, within)))
     grammar.finish()
-    return rule, values.kinds if isinstance(values, MemberValues) else {}
+    return rule, values.kinds if isinstance(values, MemberValues) else {}, unknown
 
 
 def _text(format: Regex | Lark, writer: Writer, within: Text) -> Ref:

@@ -1,0 +1,25 @@
+"""Read the `parameters` of a function, in the forms that clients send."""
+
+import re
+
+import msgspec
+from msgspec import Raw
+
+ANY = b'{"type": "object"}'
+
+_NONE = b'{"type": "object", "properties": {}}'
+_EMPTY = re.compile(rb"|null|\{\s*\}|\[\s*\]")  # PHP and Lua write an empty object as [].
+
+
+def schema(parameters: Raw) -> bytes | None:
+    """Their schema, which may come as a string of JSON. None if they are no schema object."""
+    source = bytes(parameters)
+    if source.startswith(b'"'):
+        try:
+            source = msgspec.json.decode(source).strip().encode()
+            msgspec.json.decode(source or b"null", type=Raw)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+    if _EMPTY.fullmatch(source):
+        return _NONE
+    return source if source.startswith(b"{") else None

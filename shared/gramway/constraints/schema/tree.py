@@ -1,0 +1,92 @@
+"""Find the parts of a schema in its JSON, which need not be a valid schema."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+from urllib.parse import unquote
+
+from gramway.constraints.faults import child
+
+# The keywords that hold schemas by name, and those that hold one schema or a list of them.
+BY_NAME = {
+    "properties",
+    "patternProperties",
+    "$defs",
+    "definitions",
+    "dependentSchemas",
+    "dependencies",
+}
+DIRECT = {
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "prefixItems", "contains"),
+    *("additionalItems", "additionalProperties", "propertyNames"),
+    *("unevaluatedItems", "unevaluatedProperties"),
+}
+# These serve the whole document, and say nothing of the value where they stand.
+HOLDERS = ("$schema", "$defs", "definitions", "components")
+
+
+def subschemas(root: Any) -> Iterator[tuple[dict[str, Any], int]]:
+    """Each schema object with its depth, outer ones first."""
+    todo = [(root, 1)]
+    for schema, depth in todo:
+        if isinstance(schema, dict):
+            yield schema, depth
+            for keyword, value in schema.items():
+                if keyword in BY_NAME and isinstance(value, dict):
+                    todo += ((inner, depth + 1) for inner in value.values())
+                elif keyword in DIRECT:
+                    listed = value if isinstance(value, list) else [value]
+                    todo += ((inner, depth + 1) for inner in listed)
+
+
+def reachable(root: Any) -> Iterator[dict[str, Any]]:
+    """Each schema object, also those that only a `$ref` leads to, as under "components"."""
+    starts, seen = [root], set()
+    for start in starts:
+        for schema, _ in () if id(start) in seen else subschemas(start):
+            if id(schema) not in seen:
+                seen.add(id(schema))
+                yield schema
+                if "$ref" in schema:
+                    starts.append(referred(root, schema))
+
+
+def referred(root: Any, schema: Any) -> Any:
+    """What a schema's `$ref` leads to, if that is a JSON pointer. Otherwise None."""
+    ref = schema.get("$ref") if isinstance(schema, dict) else None
+    if not isinstance(ref, str) or ref.partition("/")[0] != "#":
+        return None
+    path = steps(ref, quoted=True)
+    values = along(root, path)
+    return values[-1] if len(values) > len(path) else None
+
+
+def steps(pointer: str, *, quoted: bool = False) -> list[str]:
+    """A pointer's names and indexes. In a `$ref`, it is `quoted` as a URI."""
+    written = (unquote(pointer) if quoted else pointer).split("/")[1:]
+    return [step.replace("~1", "/").replace("~0", "~") for step in written]
+
+
+def along(root: Any, path: list[str]) -> list[Any]:
+    """The root, and the value after each step for as long as there is one."""
+    values = [root]
+    for step in path:
+        value = values[-1]
+        if isinstance(value, dict) and step in value:
+            values.append(value[step])
+        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            values.append(value[int(step)])
+        else:
+            break
+    return values
+
+
+def located(root: Any) -> Iterator[tuple[Any, str]]:
+    """Each object, array and decimal in a JSON value, with its pointer."""
+    todo = [(root, "#")]
+    for value, pointer in todo:
+        yield value, pointer
+        if isinstance(value, dict | list):
+            for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+                if isinstance(inner, dict | list | Decimal):
+                    todo.append((inner, child(pointer, step)))
