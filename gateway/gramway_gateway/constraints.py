@@ -136,7 +136,8 @@ def formatted(field: str, format: ResponseFormat) -> JsonSchema | None:
     if schema := nested or beside:
         if format.type == "text":
             raise invalid(field, 'has a schema, so its type must be "json_schema"')
-        return schema
+        description = (named.description if named else None) or format.description
+        return replace(schema, description=description or "")
     if format.type == "json_schema":
         where = ", under json_schema.schema" if field == "response_format" else ""
         raise invalid(field, f"needs a schema{where}")
@@ -152,8 +153,8 @@ def _schema(raw: Raw, strict: bool = False) -> JsonSchema | None:
 
 def _size(constraint: Constraint) -> int:
     match constraint:
-        case JsonSchema(source):
-            return len(source)
+        case JsonSchema(source, description=description):
+            return len(source) + len(description.encode())
         case Gbnf(text) | Lark(text) | Regex(text):
             return len(text.encode())
         case Choice(options):

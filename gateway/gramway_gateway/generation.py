@@ -151,6 +151,7 @@ class Generating(Tooled, kw_only=True):
         headers |= wire.listing("x-gramway-unknown", accepted.unknown)
         replaced = self.replaced_parameters() if job.tools else ()
         headers |= wire.listing("x-gramway-loosened", (*replaced, *accepted.loosened))
+        headers |= wire.listing("x-gramway-unseen", accepted.unseen)
         if not (origin := route.origin) and not background:
             # A stream's headers wait for a worker, but no longer than a stream stays quiet.
             with suppress(TimeoutError):

@@ -28,6 +28,7 @@ class JsonSchema(Message, frozen=True):
     source: bytes  # As the caller wrote it, so that no number or key order is lost.
     strict: bool = False
     extra_properties: bool = False
+    description: str = ""  # The one that a request gives beside the schema.
 
 
 class Gbnf(Message, frozen=True):
@@ -177,6 +178,7 @@ class Accepted(Message, frozen=True):
     compilation: Compilation | None = None
     unknown: tuple[str, ...] = ()  # Pointers to the keywords that were ignored,
     loosened: tuple[str, ...] = ()  # and to the parts of tools' schemas that could not be read.
+    unseen: tuple[str, ...] = ()  # Pointers to the schema's descriptions that the prompt lacks.
 
 
 class Origin(Message, frozen=True):

@@ -82,6 +82,22 @@ def test_no_template_refuses_or_shortens_an_ordinary_conversation(templates, rol
     assert lost == {}
 
 
+def test_every_template_shows_a_response_schema_and_what_a_tool_refers_to(templates):
+    city = {"type": "string", "description": "Word98"}
+    schema = masks.schema({"$defs": {"C": city}, "properties": {"city": {"$ref": "#/$defs/C"}}})
+    asked = (
+        {"constraint": schema, "schema_in_prompt": True},
+        {"tools": Tools((Tool("f", "", schema),))},
+    )
+    turns, _ = conversation("u")
+    hiding = [
+        name
+        for name, template in templates.items()
+        if not all("Word98" in rendered(template, turns, **fields) for fields in asked)
+    ]
+    assert hiding == []
+
+
 def test_text_that_came_with_a_call_stays_before_its_result(templates):
     for name, template in templates.items():
         text = rendered(template, conversation("ut")[0], tools=TOOLS)

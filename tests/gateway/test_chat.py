@@ -248,6 +248,24 @@ def test_the_schema_is_in_the_prompt_only_if_asked(scripted):
     assert hidden == plain < shown - 30
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_descriptions_that_the_model_never_saw_are_named(scripted, stream):
+    named = {"name": "a", "description": "A door.", "schema": {"description": "Is it shut?"}}
+    chat = {
+        "messages": [{"role": "user", "content": "hi"}],
+        "response_format": {"type": "json_schema", "json_schema": named},
+        "max_tokens": 1,
+    }
+    text = {"format": {"type": "json_schema", **named}}
+    responses = {"input": "hi", "text": text, "max_output_tokens": 1}
+    for path, body in ("/v1/chat/completions", chat), ("/v1/responses", responses):
+        for shown, header in (None, "description, #/description"), (True, None):
+            reply = scripted.http.post(
+                path, json=body | {"stream": stream, "schema_in_prompt": shown}
+            )
+            assert (reply.status_code, reply.headers.get("x-gramway-unseen")) == (200, header)
+
+
 def test_both_sdks_list_the_models(scripted):
     assert [(m.id, m.context_length) for m in scripted.openai.models.list()] == [("m", 4096)]
     assert scripted.openai.models.retrieve("m").id == "m"

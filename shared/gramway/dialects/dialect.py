@@ -153,6 +153,7 @@ class History:
     call_id: str = "call{index:05}"  # Mistral's templates take only ids of nine characters.
     shows_tools: bool = True  # What the template doesn't do itself, we write into the messages.
     writes_calls: bool = True
+    shows_definitions: bool = True  # Whether a tool's `$defs` are shown with its parameters.
     repairs: tuple[Repair, ...] = ()
 
 

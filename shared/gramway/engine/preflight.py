@@ -10,11 +10,12 @@ from gramway.dialects.grammar import LoweredCalls
 from gramway.engine.backend import Backend
 from gramway.engine.grammar.compiler import Compiler
 from gramway.engine.prompt.template import ChatTemplate
+from gramway.engine.prompt.unseen import unseen
 from gramway.engine.reply.form import Form, Forms
 from gramway.engine.sequence import Sequence
 from gramway.engine.speculation.speculator import Proposers
 from gramway.errors import Code, GramwayError
-from gramway.protocol import Accepted, Compilation, Generate
+from gramway.protocol import Accepted, Compilation, Generate, JsonSchema
 from gramway.telemetry.spans import span
 
 
@@ -57,7 +58,9 @@ class Preflight:
         unknown = (pointer for mask in form.masks for pointer in mask.lowered.unknown_rules)
         loosened = (pointer for mask in form.masks for pointer in mask.lowered.loosened)
         sequences = [Sequence(job, i, prompt, limit, form, self._proposers) for i in range(job.n)]
-        return Prepared(sequences, Accepted((*unmasked,), compilation, (*unknown,), (*loosened,)))
+        missed = unseen(job.constraint, parts) if isinstance(job.constraint, JsonSchema) else ()
+        accepted = Accepted((*unmasked,), compilation, (*unknown,), (*loosened,), missed)
+        return Prepared(sequences, accepted)
 
     def count(self, job: Generate) -> int:
         """The prompt's tokens, whether or not they fit."""

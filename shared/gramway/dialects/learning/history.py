@@ -10,6 +10,7 @@ from gramway.dialects.dialect import Message, Repair
 from gramway.dialects.learning.probe import (
     ANSWER,
     ARGUMENTS,
+    DEFINITION,
     DESCRIPTION,
     KEY_1,
     MODES,
@@ -80,7 +81,8 @@ def learn_shapes(probe: Probe) -> Probe:
     probe = _first(tries, lambda each: _shows(each.turns(_ASSISTANT), ANSWER)) or probe
     tries = _tries(probe, call_id=_CALL_IDS, no_content=("", None), encoded=(False, True))
     probe = _first(tries, calls) or probe.trying(writes_calls=False)
-    probe = probe.trying(shows_tools=DESCRIPTION in asked(probe, tools=True))
+    offer = asked(probe, tools=True)
+    probe = probe.trying(shows_tools=DESCRIPTION in offer, shows_definitions=DEFINITION in offer)
     return _first(_tries(probe, thinking=_THINKING_FIELDS), thinks) or probe
 
 

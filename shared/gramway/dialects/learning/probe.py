@@ -15,7 +15,7 @@ Mode = Mapping[str, Any]  # Variables for the template.
 
 # Words that no template holds. The keys are in alphabetical order.
 QUESTION, THOUGHT, ANSWER, RESULT = "Zqquestion", "Zqthought", "Zqanswer", "Zqresult"
-TOOL, DESCRIPTION = "zqtool", "Zqdescription"
+TOOL, DESCRIPTION, DEFINITION = "zqtool", "Zqdescription", "Zqdefinition"
 KEY_1, KEY_2, VALUE_1, VALUE_2 = "zqkeya", "zqkeyb", "zqvaluea", "zqvalueb"
 ARGUMENTS = {KEY_1: VALUE_1, KEY_2: VALUE_2}
 
@@ -25,7 +25,8 @@ MODES: tuple[Mode, ...] = ({}, _ON, _OFF, _ON | {"reasoning_effort": "high"})
 
 _PROPERTIES = {key: {"type": "string", "description": "A text."} for key in ARGUMENTS}
 _PARAMETERS = {"type": "object", "properties": _PROPERTIES, "required": [*ARGUMENTS]}
-_FUNCTION = {"name": TOOL, "description": DESCRIPTION, "parameters": _PARAMETERS}
+_DEFINITIONS = {"$defs": {"Text": {"type": "string", "description": DEFINITION}}}
+_FUNCTION = {"name": TOOL, "description": DESCRIPTION, "parameters": _PARAMETERS | _DEFINITIONS}
 _WORD = re.compile(r"<[^<>\s]+>|[^<>\s]+")
 
 

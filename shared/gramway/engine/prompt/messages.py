@@ -7,6 +7,7 @@ import msgspec
 
 from gramway.dialects.conversation import Function
 from gramway.dialects.dialect import Message
+from gramway.engine.prompt.references import inlined
 from gramway.errors import Code, GramwayError
 from gramway.protocol import ANY_TEXT, CUSTOM_PARAMETER, Call, JsonSchema, Lark, Regex, Tool, Turn
 
@@ -17,9 +18,11 @@ def messages(turns: Sequence[Turn], *, plain: bool) -> list[Message]:
     return [_message(turn) for turn in (kept if plain and kept else turns)]
 
 
-def functions(tools: Sequence[Tool], *, plain: bool) -> list[Function]:
-    """`plain` gives each parameter the keywords that the strictest templates expect."""
-    return [_plain(_function(tool)) if plain else _function(tool) for tool in tools]
+def functions(tools: Sequence[Tool], *, plain: bool, inline: bool) -> list[Function]:
+    """`plain` gives each parameter the keywords that the strictest templates expect, and `inline`
+    writes what a `$ref` refers to in its place."""
+    made = (_function(tool, inline=inline) for tool in tools)
+    return [_plain(each) if plain else each for each in made]
 
 
 def _message(turn: Turn) -> Message:
@@ -42,13 +45,15 @@ def _called(call: Call) -> dict[str, Any]:
     return {"name": call.name, "arguments": arguments}
 
 
-def _function(tool: Tool) -> dict[str, Any]:
+def _function(tool: Tool, *, inline: bool) -> dict[str, Any]:
     parameters: Any
     if isinstance(tool.input, JsonSchema):
         parameters = _load(tool.input.source)
         if not isinstance(parameters, dict):
             message = f"The parameters of the tool {tool.name} must be a JSON object."
             raise GramwayError(Code.INVALID_CONSTRAINT, message, "tools")
+        if inline and b'"$ref"' in tool.input.source:
+            parameters = inlined(parameters)
         parameters = {"type": "object", "properties": {}} | parameters
     else:
         text = {"type": "string", "description": _format(tool.input)}

@@ -11,7 +11,6 @@ import jinja2
 from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.sandbox import SandboxedEnvironment
-from msgspec import structs
 
 from gramway.dialects import conversation
 from gramway.dialects.dialect import Dialect, History
@@ -20,11 +19,10 @@ from gramway.dialects.markers import Markers
 from gramway.dialects.repairs import SAFE, ordered
 from gramway.engine.prompt import messages
 from gramway.engine.prompt.disguise import Disguise
+from gramway.engine.prompt.showing import showing
 from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError, SetupError
-from gramway.protocol import Generate, JsonSchema, Tool, Turn
-
-SCHEMA_PROMPT = "Answer with JSON that follows this JSON Schema:\n"
+from gramway.protocol import Generate, Tool, Turn
 
 
 class ChatTemplate:
@@ -36,12 +34,8 @@ class ChatTemplate:
 
     def render_job(self, job: Generate, *, schema_in_prompt: bool) -> list[str | int]:
         """`schema_in_prompt` is for a job that leaves that to the worker."""
-        turns = list(job.turns)
         shown = schema_in_prompt if job.schema_in_prompt is None else job.schema_in_prompt
-        if shown and isinstance(job.constraint, JsonSchema):
-            text = SCHEMA_PROMPT + job.constraint.source.decode()
-            last = max((i for i, turn in enumerate(turns) if turn.role == "user"), default=-1)
-            turns[last] = structs.replace(turns[last], content=f"{turns[last].content}\n\n{text}")
+        turns = showing(job.constraint, job.turns) if shown else job.turns
         arguments = self.dialect.switches.variables(job.effort) | job.template_arguments
         return self.render(turns, arguments, job.tools.offered if job.tools else ())
 
@@ -55,7 +49,7 @@ class ChatTemplate:
         vocabulary = self._vocabulary
         for plain, history in _forms(self.dialect.history):
             said = messages.messages(turns, plain=plain)
-            functions = messages.functions(tools, plain=plain)
+            functions = messages.functions(tools, plain=plain, inline=not history.shows_definitions)
             disguise = Disguise(vocabulary, [said, functions, arguments])
             said, functions = disguise.hide(said), disguise.hide(functions, free_keys=True)
             given = conversation.variables(said, functions, history, self.dialect.calls)

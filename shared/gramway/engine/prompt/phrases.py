@@ -1,0 +1,109 @@
+"""Plain words for a schema's keywords. Any keyword may hold any JSON value."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from gramway.engine.prompt.references import Schema, encode
+
+LONGEST_VALUE = 200  # Characters of one value, pattern or name.
+LONGEST_LIST = 2_000  # Characters of all allowed values. Beyond that, a few stand for the rest.
+EXAMPLES = 5
+MOST_KINDS = 50
+
+_TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
+_IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array"}
+_FORMATS = {
+    "date": "a date as YYYY-MM-DD",
+    "time": "a time as HH:MM:SSZ",
+    "date-time": "a date and time as YYYY-MM-DDTHH:MM:SSZ",
+    "duration": "an ISO 8601 duration, PnDTnHnMnS",
+    "email": "an email address",
+    "hostname": "a host name",
+    "ipv4": "an IPv4 address",
+    "ipv6": "an IPv6 address",
+    "uri": "a full URL",
+    "uuid": "a UUID",
+}
+_BOUNDS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "over {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "under {}",
+    "multipleOf": "a multiple of {}",
+    "minLength": "at least {} characters",
+    "maxLength": "at most {} characters",
+    "minItems": "at least {} items",
+    "maxItems": "at most {} items",
+}
+_HUGE = 2**31 - 1  # Zod and others bound each integer by its type's range, which tells nothing.
+
+
+def kinds(schema: Schema) -> list[str]:
+    """What a value may be: its allowed values, or else its types."""
+    if "const" in schema:
+        return [_value(schema["const"])]
+    if isinstance(values := schema.get("enum"), list) and values:
+        return [one_of(values)]
+    given = schema.get("type") or [_IMPLIED_TYPES[key] for key in _IMPLIED_TYPES if key in schema]
+    types = [name for name in _TYPES if name in (given if isinstance(given, list) else [given])]
+    return few(types + ["null"] * (bool(types) and schema.get("nullable") is True))
+
+
+def notes(schema: Schema) -> list[str]:
+    """How a value is spelled, its bounds and its default."""
+    notes = []
+    if isinstance(format := schema.get("format"), str):
+        notes.append(_FORMATS.get(format, clipped(format)))
+    elif isinstance(pattern := schema.get("pattern"), str):  # Zod spells out each format in one.
+        notes.append(f"matching {clipped(pattern)}")
+    notes += (words.format(_value(schema[k])) for k, words in _BOUNDS.items() if _tells(schema, k))
+    if schema.get("uniqueItems") is True:
+        notes.append("no repeats")
+    if schema.get("default") is not None:
+        notes.append(f"default {_value(schema['default'])}")
+    return notes
+
+
+def one_of(values: Sequence[Any]) -> str:
+    if len(values) == 1:
+        return _value(values[0])
+    if len(encode(values)) <= LONGEST_LIST:
+        return f"one of {', '.join(map(_value, values))}"
+    return f"one of {len(values):,} values, such as {', '.join(map(_value, values[:EXAMPLES]))}"
+
+
+def few(kinds: Iterable[str]) -> list[str]:
+    distinct = list(dict.fromkeys(kinds))
+    return distinct if len(distinct) <= MOST_KINDS else [*distinct[:EXAMPLES], "another"]
+
+
+def plural(kinds: list[str]) -> str | None:
+    """Of a single type, as in "strings" or "arrays of numbers"."""
+    type, space, rest = kinds[0].partition(" ") if len(kinds) == 1 else ("", "", "")
+    return f"{type}s{space}{rest}" if type in _TYPES else None
+
+
+def joined(texts: Iterable[Any]) -> str:
+    """The different texts among these, on one line."""
+    distinct = dict.fromkeys(each for each in texts if isinstance(each, str))
+    return " ".join(" ".join(distinct).split())
+
+
+def clipped(text: str) -> str:
+    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
+
+
+def _value(value: Any) -> str:
+    return clipped(msgspec.json.format(encode(value), indent=0).decode())
+
+
+def _tells(schema: Schema, keyword: str) -> bool:
+    bound = schema.get(keyword)
+    if not isinstance(bound, int | Decimal) or isinstance(bound, bool):
+        return False
+    if keyword in ("minLength", "minItems") and bound <= 1:
+        return False
+    return -_HUGE < bound < _HUGE

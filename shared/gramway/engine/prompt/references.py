@@ -1,0 +1,85 @@
+"""Follow a schema's references in order to show it. It is not yet checked, and may be bad."""
+
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from gramway.constraints.schema.source import subschemas
+
+Schema = dict[str, Any]
+
+MAX_DEPTH = 32  # What lies deeper is not written out.
+SPARE_BYTES = 8_000  # So that even a small schema can repeat its parts.
+
+_DEFINITIONS = ("$defs", "definitions")
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class References:
+    """Hands out the targets of references, until they add up to a few times the schema's size.
+
+    First uses have an allowance of their own, so that one target's repeats can't crowd them out.
+    """
+
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+        self._named = {
+            prefix + name: schema
+            for schema, _ in subschemas(root)
+            for keyword, prefix in (("$anchor", "#"), ("$id", ""), ("id", ""))
+            if isinstance(name := schema.get(keyword), str)
+        }
+        size = len(encode(root))
+        self._allowance = {"first": 2 * size, "repeat": size + SPARE_BYTES}
+        self._used: set[int] = set()
+
+    def target(self, schema: Schema) -> Schema | None:
+        """What its `$ref` refers to, if that is an object in the same document."""
+        if not isinstance(ref := schema.get("$ref"), str):
+            return None
+        base, _, pointer = unquote(ref).partition("#")
+        if pointer[:1] not in ("", "/"):
+            return self._named.get(f"#{pointer}")
+        found: Any = self._named.get(base) if base else self._root
+        try:
+            for step in pointer.split("/")[1:]:
+                name = step.replace("~1", "/").replace("~0", "~")
+                found = found[int(name) if isinstance(found, list) else name]
+        except (LookupError, TypeError, ValueError):
+            return None
+        return found if isinstance(found, dict) else None
+
+    def afford(self, target: Schema) -> bool:
+        """Whether it may be written out once more. If so, that is charged."""
+        use = "repeat" if id(target) in self._used else "first"
+        if self._allowance[use] <= 0:
+            return False
+        self._used.add(id(target))
+        self._allowance[use] -= len(encode(target))
+        return True
+
+
+def inlined(root: Schema) -> Schema:
+    """A copy with each reference's target in its place.
+
+    A reference stays if it is recursive or can't be afforded, and then so do the definitions.
+    """
+    references = References(root)
+
+    def copy(value: Any, enclosing: tuple[int, ...]) -> Any:
+        if not isinstance(value, dict | list) or len(enclosing) > MAX_DEPTH:
+            return value
+        enclosing = (*enclosing, id(value))
+        if isinstance(value, list):
+            return [copy(each, enclosing) for each in value]
+        own = {key: copy(inner, enclosing) for key, inner in value.items()}
+        target = references.target(value)
+        if target is None or id(target) in (*enclosing, id(root)) or not references.afford(target):
+            return own
+        del own["$ref"]
+        return copy(target, enclosing) | own
+
+    shown: Schema = copy({key: root[key] for key in root if key not in _DEFINITIONS}, ())
+    return root | shown if b'"$ref"' in encode(shown) else shown

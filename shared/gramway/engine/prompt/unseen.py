@@ -1,0 +1,71 @@
+"""Find the descriptions in a response schema that are nowhere in the prompt."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from gramway.constraints.faults import child
+from gramway.constraints.schema.source import read, subschemas
+from gramway.protocol import JsonSchema
+
+MOST_CHARACTERS = 4_000  # Of all the pointers. It is more than a header holds.
+
+# A schema that is pasted into a message has its line breaks, and perhaps its accents, as escapes.
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
+_WORD = re.compile(r"\w+")
+
+# The way to a value: the way to its parent and the step from there, or None for the root.
+Path = tuple["Path", str | int] | None
+
+
+def unseen(schema: JsonSchema, prompt: list[str | int]) -> tuple[str, ...]:
+    """Their pointers, after "description" for the one beside the schema. It must have compiled.
+
+    A text counts as seen if each pair of neighbouring words in it is such a pair in the prompt.
+    That takes one pass over each, where a search would take a pass over the prompt for each text.
+    """
+    if not schema.description and b'"description"' not in schema.source:
+        return ()
+    words = _words(" ".join(part for part in prompt if isinstance(part, str)))
+    seen = {*words, *pairwise(words)}
+
+    def is_unseen(text: Any) -> bool:
+        own = _words(text) if isinstance(text, str) else []
+        return not seen.issuperset(pairwise(own) if len(own) > 1 else own)
+
+    try:
+        root = read(schema.source)
+    except RecursionError:  # The compiler read it on another stack, which may have had more room.
+        return ()
+    missed = {id(each) for each, _ in subschemas(root) if is_unseen(each.get("description"))}
+    pointers = ["description"] * is_unseen(schema.description)
+    room = MOST_CHARACTERS
+    for path in _paths(root, missed):
+        pointers.append(_pointer((path, "description"))[:MOST_CHARACTERS])
+        if (room := room - len(pointers[-1])) <= 0:
+            break
+    return tuple(pointers)
+
+
+def _words(text: str) -> list[str]:
+    plain = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
+    return _WORD.findall(plain.casefold())
+
+
+def _paths(root: Any, wanted: set[int]) -> Iterator[Path]:
+    """To the objects that have these ids, outer ones first."""
+    todo: list[tuple[Any, Path]] = [(root, None)] if wanted else []
+    for value, path in todo:
+        if id(value) in wanted:
+            yield path
+        steps = value.items() if isinstance(value, dict) else enumerate(value)
+        todo += ((inner, (path, step)) for step, inner in steps if isinstance(inner, dict | list))
+
+
+def _pointer(path: Path) -> str:
+    steps = []
+    while path:
+        path, step = path
+        steps.append(step)
+    return child("#", *reversed(steps))
