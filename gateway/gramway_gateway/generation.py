@@ -97,6 +97,7 @@ class Generating(Tooled, kw_only=True):
     reasoning_budget_tokens: Count | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     schema_in_prompt: bool | None = None
+    confidence: bool | None = None
     speculation: Speculation | None = None
     # Refused, unless they ask for nothing.
     moderation: Any = None
@@ -133,6 +134,7 @@ class Generating(Tooled, kw_only=True):
             max_tokens=None if limit == -1 else limit,
             stop=tuple(filter(None, stops)),
             top_logprobs=(self.top_logprobs or 0) if logprobs else None,
+            confidence=bool(self.confidence),
             speculation=self.speculation or "auto",
         )
 

@@ -118,6 +118,7 @@ class Generate(Message, frozen=True):
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None  # None for no log-probabilities at all.
+    confidence: bool = False
     speculation: Speculation = "auto"
     streamed: bool = True  # If not, nobody reads its steps before the end, so they are far fewer.
     context: int | None = None  # The smallest among the workers that may take the job.
@@ -207,6 +208,23 @@ class Logprob(Message, frozen=True):
     logprob: float
     top: tuple["Logprob", ...] = ()
     forced: bool = False
+    call: int | None = None  # The number of the call that the token belongs to, or follows.
+
+
+class Odds(Message, frozen=True, array_like=True, tag=False):
+    """How sure the model was of a token that it chose under a mask."""
+
+    share: float  # The token's probability, among the allowed tokens.
+    allowed: float  # The probability of all the allowed tokens, among all tokens.
+    rivals: tuple[tuple[int, float], ...]  # The likeliest other tokens, with their shares.
+
+
+class Confidence(Message, frozen=True):
+    """Of the answer or of one call, by JSON pointer. It comes no later than the next call."""
+
+    call: int | None
+    values: dict[str, float]
+    alternatives: dict[str, dict[str, float]]
 
 
 class Delta(Message, frozen=True, array_like=True, tag=False):
@@ -224,6 +242,8 @@ class Step(Message, frozen=True):
     forced: tuple[bool, ...]
     deltas: tuple[Delta, ...]
     logprobs: tuple[Logprob, ...] = ()
+    odds: tuple[Odds | None, ...] = ()  # By token, so that another worker can finish a confidence.
+    confidence: tuple[Confidence, ...] = ()
     prefill: float | None = None  # On a worker's first with a chosen token: seconds since Started.
 
 

@@ -1,6 +1,7 @@
 """Each notation, from its tokens to both APIs."""
 
 import json
+import math
 import multiprocessing
 from contextlib import ExitStack, contextmanager
 
@@ -8,7 +9,7 @@ import psutil
 import pytest
 
 from gramway.protocol import Regex, Tool, Tools
-from tests.support import notations, processes
+from tests.support import notations, processes, reciting
 from tests.support.calling import LOCK, nested
 from tests.support.decoding import Answer
 from tests.support.masks import schema
@@ -38,6 +39,26 @@ def test_a_reply_is_read_wherever_it_is_split(llama_source, name, split):
         answered = recited(*model, answer, split, constraint, **fields)
         assert (read(answered), answered.text) == ((notation.expected[0], []), ANSWER)
         assert answered.finish == "stop"
+
+
+class Doubting(reciting.Reciting):
+    """It thinks an 8 half as likely as a 7, and is sure of everything else."""
+
+    def logits(self, tokens):
+        logits, pieces = super().logits(tokens), self.vocabulary.pieces
+        logits[best := logits.argmax()] += 50
+        if pieces[best].endswith(b"7"):
+            logits[pieces.index(pieces[best].replace(b"7", b"8"))] = logits[best] - math.log(2)
+        return logits
+
+
+@pytest.mark.parametrize("name", NOTATIONS)
+def test_a_doubt_shows_in_its_own_arguments_confidence(llama_source, name):
+    model, fields = NOTATIONS[name].load(llama_source), {"effort": "high", "tools": TOOLS}
+    text = NOTATIONS[name].replies()[1]
+    reply = recited(*model, text, backend=Doubting, confidence=True, speculation="off", **fields)
+    (values,) = (each.values for each in reply.confidence if each.call == 0)
+    assert values == pytest.approx({"/at": 2 / 3, "/tags/0": 1, "/text": 1}, rel=1e-3)
 
 
 @pytest.mark.parametrize("name", sorted(NOTATIONS.keys() - {"json-list", "bare-json", "harmony"}))

@@ -13,10 +13,10 @@ from tests.support.decoding import PERSON, TOOLS, Answer, job, run, thinker
         job("say:añ🐢 alpha be ta g ta ga", stop=("ta ga",)),
         job("say:alpha be", stop=("beta",)),
         job("say:ab;cd;ef", Regex("[a-z]+;[a-z]+(;.*)?"), stop=(";",)),
-        job("noise", PERSON, sampling={"presence_penalty": 1}, top_logprobs=1),
+        job("noise", PERSON, sampling={"presence_penalty": 1}, top_logprobs=1, confidence=True),
         job("noise", max_tokens=9),
-        job("say:<think>\n🐢\n\nx\n</think>\n\nHi\n" + BOTH[4:], tools=TOOLS),
-        job("say:<think>wxyz", Regex("[ab]{3}"), thinking_budget=2),
+        job("say:<think>\n🐢\n\nx\n</think>\n\nHi\n" + BOTH[4:], tools=TOOLS, confidence=True),
+        job("say:<think>wxyz", Regex("[ab]{3}"), thinking_budget=2, confidence=True),
     ],
     ids=["stop", "held", "masked stop", "sampled", "length", "calls", "budget"],
 )
@@ -24,7 +24,8 @@ def test_the_rest_follows_with_no_gap_and_no_repeat(asked):
     def outcome(steps):
         reply = Answer(steps)
         texts = [reply.joined(kind) for kind in ("thinking", "answer")]
-        return reply.tokens, texts, reply.calls, [each for step in steps for each in step.logprobs]
+        logprobs = [each for step in steps for each in step.logprobs]
+        return reply.tokens, texts, reply.calls, logprobs, reply.confidence
 
     (whole,) = run(asked, backend=thinker())
     for cut in range(1, len(whole.steps) + 1):

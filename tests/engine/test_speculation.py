@@ -40,8 +40,8 @@ def jobs(speculation, temperature):
         (f"say:{TEXT}", Regex("[a-z ]{30}!x?"), {"top_logprobs": 2}),
         *((f"say:{TEXT}", None, {"max_tokens": limit}) for limit in (20, 21, 22)),
         ('say:{"name": "Ada Lovelace", "tags": ["b", "a"], "ok": true}', PERSON, {}),
-        ("noise", PERSON, {"n": 2}),
-        ("noise", Gbnf('root ::= ("ab" [a-c] "é;" | "abc"){9}'), {}),
+        ("noise", PERSON, {"n": 2, "confidence": True}),
+        ("noise", Gbnf('root ::= ("ab" [a-c] "é;" | "abc"){9}'), {"confidence": True}),
         ("noise", None, {"max_tokens": 40}),
         (f"say:<think>{TEXT}</think>\n\n{TEXT}", None, {"thinking_budget": 30, "max_tokens": 60}),
         (f"say:<think>{TEXT}</think>\n\n{BOTH[4:]}", None, {"tools": TOOLS}),
@@ -57,7 +57,8 @@ def jobs(speculation, temperature):
 def outcome(reply):
     forced = [each for step in reply.steps for each in step.forced]
     logprobs = [each for step in reply.steps for each in step.logprobs]
-    return reply.tokens, forced, logprobs, reply.text, reply.calls, reply.finish, reply.error
+    read = reply.text, reply.calls, reply.confidence
+    return reply.tokens, forced, logprobs, read, reply.finish, reply.error
 
 
 @pytest.mark.parametrize("temperature", [0, 1])

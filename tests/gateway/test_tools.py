@@ -181,10 +181,7 @@ def test_effort_and_budget_bound_the_thinking(thinker, fields, thought):
     assert (message.get("reasoning_content"), message["content"]) == (thought, "no")
 
 
-def test_logprobs_are_the_answers_alone(scripted):
-    (choice,) = scripted.chat(BOTH.replace("say:", "say:Hi\n"), tools=TOOLS, logprobs=True).choices
-    assert (
-        "".join(entry.token for entry in choice.logprobs.content)
-        == choice.message.content
-        == "Hi\n"
-    )
+def test_logprobs_cover_the_answer_and_the_calls_but_not_the_thinking(thinker):
+    written = BOTH.replace("say:", "Hi\n")
+    reply = thinker.chat(f"say:<think>xyz</think>\n\n{written}", tools=TOOLS, logprobs=True)
+    assert "".join(entry.token for entry in reply.choices[0].logprobs.content).strip() == written

@@ -67,6 +67,10 @@ class Answer:
         return calls
 
     @property
+    def confidence(self):
+        return [each for step in self.steps for each in step.confidence]
+
+    @property
     def tokens(self):
         return [token for step in self.steps for token in step.tokens]
 

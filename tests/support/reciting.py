@@ -83,8 +83,17 @@ class Reciting(Scripted):
         return logits
 
 
-def recited(vocabulary, template, text, split="long", constraint=None, published=(), **fields):
-    backend = Reciting(vocabulary, template, text, split)
+def recited(
+    vocabulary,
+    template,
+    text,
+    split="long",
+    constraint=None,
+    published=(),
+    backend=Reciting,
+    **fields,
+):
+    backend = backend(vocabulary, template, text, split)
     asked = job("Go.", constraint, sampling={"temperature": 0}, **{"max_tokens": 600} | fields)
     backend.prompt_length = preflight_on(backend).count(asked)
     return run(asked, backend=backend, published=published)[0]

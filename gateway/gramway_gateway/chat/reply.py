@@ -10,6 +10,7 @@ from msgspec import UNSET, Struct, UnsetType
 from gramway import protocol
 from gramway.bus.ticket import Ticket
 from gramway.protocol import Delta, Finished, FinishReason, Generate, JsonSchema, Started, Step
+from gramway_gateway.confidence import Confidences
 from gramway_gateway.generation import token_details
 from gramway_gateway.logprobs import TokenLogprob, spelled
 
@@ -34,6 +35,8 @@ class Choice(Struct):
     message: Answer
     logprobs: Logprobs | None
     finish_reason: FinishReason
+    confidence: dict[str, float] | UnsetType = UNSET
+    alternatives: dict[str, dict[str, float]] | UnsetType = UNSET
 
 
 class Usage(Struct):
@@ -60,15 +63,7 @@ async def completion(ticket: Ticket, job: Generate) -> Completion:
     while isinstance(event := await ticket.next(), Step):
         steps[event.choice].append(event)
     assert isinstance(event, Finished)
-    choices = [
-        Choice(
-            index,
-            message(job, (d for step in own for d in step.deltas)),
-            _logprobs(job, own),
-            reason,
-        )
-        for index, (own, reason) in enumerate(zip(steps, event.reasons, strict=True))
-    ]
+    choices = [_choice(job, index, steps[index], end) for index, end in enumerate(event.reasons)]
     return Completion(**head, choices=choices, usage=_usage(event.usage))
 
 
@@ -82,15 +77,18 @@ async def chunks(ticket: Ticket, job: Generate, *, include_usage: bool) -> Async
         delta: dict[str, Any],
         logprobs: Logprobs | None = None,
         reason: str | None = None,
+        **more: Any,
     ) -> object:
         choice = {"index": index, "delta": delta, "logprobs": logprobs, "finish_reason": reason}
-        return head | {"choices": [choice]}
+        return head | {"choices": [choice | more]}
 
     for index in range(job.n):
         yield chunk(index, {"role": "assistant", "content": ""})
     head |= await _fingerprint(ticket)
     calls: list[list[str]] = [[] for _ in range(job.n)]
+    confidences = [Confidences(job.confidence) for _ in range(job.n)]
     while isinstance(event := await ticket.next(), Step):
+        confidences[event.choice].add(event)
         deltas = [_delta(job, calls[event.choice], delta) for delta in event.deltas]
         if deltas or event.logprobs:
             *earlier, last = deltas or [{"content": ""}]
@@ -99,10 +97,21 @@ async def chunks(ticket: Ticket, job: Generate, *, include_usage: bool) -> Async
             yield chunk(event.choice, last, _logprobs(job, [event]))
     assert isinstance(event, Finished)
     for index, reason in enumerate(event.reasons):
-        yield chunk(index, {}, reason=reason)
+        own, numbers = confidences[index], range(len(calls[index]) if job.confidence else 0)
+        # Clients expect every part of a call to have a `function`.
+        rated = [{"index": n, "function": {"arguments": ""}, **own.fields(n)} for n in numbers]
+        yield chunk(index, {"tool_calls": rated} if rated else {}, None, reason, **own.fields())
     if include_usage:
         yield head | {"choices": [], "usage": _usage(event.usage)}
     yield "[DONE]"
+
+
+def _choice(job: Generate, index: int, steps: list[Step], reason: FinishReason) -> Choice:
+    answer = message(job, (delta for step in steps for delta in step.deltas))
+    confidences = Confidences(job.confidence, steps)
+    for number, call in enumerate(answer.tool_calls or ()):
+        call.update(confidences.fields(number))
+    return Choice(index, answer, _logprobs(job, steps), reason, **confidences.fields())
 
 
 def message(job: Generate, deltas: Iterable[Delta]) -> Answer:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Iterator
+from itertools import takewhile
 from typing import Any
 from uuid import uuid4
 
@@ -10,6 +11,7 @@ from gramway.bus.ticket import Ticket
 from gramway.errors import GramwayError
 from gramway.protocol import Delta, Finished, Generate, Step
 from gramway_gateway import logprobs, observing
+from gramway_gateway.confidence import Confidences
 from gramway_gateway.generation import token_details
 from gramway_gateway.responses import stored
 from gramway_gateway.responses.items import INPUT_FIELDS, PREFIXES, Item, part
@@ -39,6 +41,8 @@ class Rendering:
         self._text: list[str] = []
         self._logprobs: list[logprobs.TokenLogprob] = []
         self._unsent: list[protocol.Logprob] = []  # Those of tokens whose text is held back.
+        self._has_logprobs = job.top_logprobs is not None
+        self._confidences, self._calls = Confidences(job.confidence), 0
         self.error: GramwayError | None = None
         self.response: dict[str, Any] = {
             "id": f"resp_{ticket.id}",
@@ -62,6 +66,7 @@ class Rendering:
             yield self._event("in_progress", response=response)
             while isinstance(event := await self._ticket.next(), Step):
                 self._unsent += event.logprobs
+                self._confidences.add(event)
                 for delta in event.deltas:
                     async for named in self._write(delta):
                         yield named
@@ -82,8 +87,7 @@ class Rendering:
                 yield named
         if delta.kind != "call" and delta.text:
             self._text.append(delta.text)
-            fresh, self._unsent = logprobs.spelled(self._unsent), []
-            self._logprobs += fresh
+            fresh = self._take_logprobs() if delta.kind == "answer" else []
             yield self._streamed("delta", fresh, delta=delta.text)
 
     async def _finish(self, finished: Finished) -> AsyncIterator[Named]:
@@ -92,7 +96,7 @@ class Rendering:
             async for named in self._write(Delta("answer", "")):
                 yield named
         status = "incomplete" if reason == "length" else "completed"
-        for named in await self._close(status):
+        for named in await self._close(status, last=True):
             yield named
         response |= {"status": status, "usage": _usage(finished.usage)}
         if reason == "length":
@@ -102,7 +106,7 @@ class Rendering:
 
     def _open(self, delta: Delta) -> Iterator[Named]:
         if delta.kind == "call":
-            tool = self._tools[delta.text]
+            tool, self._calls = self._tools[delta.text], self._calls + 1
             type = "function_call" if tool.type == "function" else "custom_tool_call"
             fields: Item = {
                 "call_id": f"call_{uuid4().hex}",
@@ -122,20 +126,33 @@ class Rendering:
         if type not in INPUT_FIELDS:
             yield self._event("content_part.added", **self._place, part=part(_STREAMS[type], ""))
 
-    async def _close(self, status: str) -> list[Named]:
+    async def _close(self, status: str, *, last: bool = False) -> list[Named]:
         if not (item := self._item):
             return []
         text, type = "".join(self._text), item["type"]
         if type == "reasoning" and self._replay:
             item["encrypted_content"] = await self._replay.seal(text)
-        if type == "message":
-            self._logprobs += logprobs.spelled(self._unsent)
+        call = self._calls - 1 if type in INPUT_FIELDS else None
+        if type != "reasoning":
+            self._take_logprobs(call, rest=last and call is not None)
+            item |= self._confidences.fields(call)
+        if call is not None and self._has_logprobs:
+            item["logprobs"] = self._logprobs
         place = self._place
         events = [self._streamed("done", self._logprobs, **{INPUT_FIELDS.get(type, "text"): text})]
         self._settle(status)
         if type not in INPUT_FIELDS:
             events.append(self._event("content_part.done", **place, part=item["content"][0]))
         return [*events, self._event("output_item.done", output_index=self._index, item=item)]
+
+    def _take_logprobs(
+        self, call: int | None = None, *, rest: bool = False
+    ) -> list[logprobs.TokenLogprob]:
+        """Give the open item those of the answer or of a call, or else all the `rest`."""
+        own = list(takewhile(lambda entry: rest or entry.call == call, self._unsent))
+        del self._unsent[: len(own)]
+        self._logprobs += (fresh := logprobs.spelled(own))
+        return fresh
 
     def _settle(self, status: str) -> None:
         """Put what has been written into the open item."""

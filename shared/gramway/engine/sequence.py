@@ -2,20 +2,23 @@
 
 import time
 from collections.abc import Callable, Generator
+from itertools import zip_longest
 
-from gramway.engine.choosing.logprobs import likeliest, masked_logprobs
 from gramway.engine.choosing.mask import Mask
 from gramway.engine.choosing.sampler import Sampler
+from gramway.engine.confidence.rater import Rater
+from gramway.engine.evidence import certain, weigh
 from gramway.engine.grammar.matcher import Matcher
 from gramway.engine.logits import Row
 from gramway.engine.reply.form import Form
 from gramway.engine.reply.jump import jump
 from gramway.engine.reply.reply import Reply
+from gramway.engine.reply.transcript import Evidence
 from gramway.engine.scheduling.task import Ask, Feed, Task
 from gramway.engine.speculation.draft import Guess
 from gramway.engine.speculation.speculator import Proposers, Speculator, Start
 from gramway.errors import Code, GramwayError
-from gramway.protocol import FinishReason, Generate, Logprob, Step
+from gramway.protocol import FinishReason, Generate, Odds, Step
 
 REDRAWS = 32  # Tokens that may be refused before the exact grammar's own, slow mask is asked for.
 # Seconds between the steps of a reply that is not streamed. Another worker would go on from them.
@@ -46,13 +49,15 @@ class Sequence(Task):
         self._vocabulary = form.vocabulary
         self._sampler = Sampler(job.sampling, choice, len(prompt))
         self._unreported: list[bool] = []  # Like `forced`, for the tokens since.
+        self._rater = Rater(job, form.vocabulary, form.find_options) if job.confidence else None
+        self._odds: list[Odds | None] = []  # Of those tokens, if it has a rater.
         self._chosen = 0  # Tokens since the last forced one.
         self._guesses: list[Guess] = []  # Those in the next pass.
         self._next_step = 0.0  # When it is due.
         self._ended = False  # Whether its last step is out.
 
     def run(self) -> Generator[Feed | Ask, list[Row], None]:
-        self.reply = reply = Reply(self._form)
+        self.reply = reply = Reply(self._form, self._rater)
         self._replay()
         pending, fed, began = self._settle(), self.cached, False
         had_ended = bool(self.published and self.finish and not self._unreported)
@@ -79,9 +84,12 @@ class Sequence(Task):
         if self._ended:
             return None
         self._read()
+        if self.finish and self._rater:
+            self._rater.end(whole=self.finish != "length")
         if not self.finish:
             mask = self.reply.mask()
-            self.needs_peaks = not self._sampler.adjusts and (not mask or mask.is_dense())
+            searches_all = not self._sampler.adjusts and (not mask or mask.is_dense())
+            self.needs_peaks = searches_all or self._job.confidence
             for guess in self._guesses:
                 if guess.matcher:
                     guess.matcher.mask()
@@ -101,8 +109,8 @@ class Sequence(Task):
     def _replay(self) -> None:
         """Take the tokens that earlier workers published, and drop the text that they release."""
         for step in self.published:
-            for token, forced in zip(step.tokens, step.forced, strict=True):
-                self._commit(token, None, forced=forced)
+            for token, forced, odds in zip_longest(step.tokens, step.forced, step.odds):
+                self._commit(token, Evidence(odds=odds), forced=forced)
         self._skip_step()
 
     def _skip_step(self) -> None:
@@ -118,7 +126,7 @@ class Sequence(Task):
         for index, row in enumerate(rows):
             before = len(tokens)
             drawn.append(token := self._draw(row))
-            self._commit(token, self._logprob(row, token))
+            self._commit(token, weigh(self._job, self.reply, row, token))
             pending = self._settle()
             if self.finish or index + 1 == len(rows):
                 break
@@ -161,19 +169,6 @@ class Sequence(Task):
             mask = mask.without([token])
         return None
 
-    def _logprob(self, row: Row, token: int) -> Logprob | None:
-        if (count := self._job.top_logprobs) is None:
-            return None
-        reply, pieces = self.reply, self._vocabulary.pieces
-        best = likeliest(row, mask := reply.mask(), REDRAWS if reply.masked else count)
-        if not all(map(reply.allows, best)):
-            best = likeliest(row, mask := reply.exact_mask(), REDRAWS)
-            while mask and (vetoed := [each for each in best if not reply.allows(each)]):
-                best = likeliest(row, mask := mask.without(vetoed), REDRAWS)
-        scores = masked_logprobs(row, mask)
-        top = tuple(Logprob(pieces[each], float(scores[each])) for each in best[:count])
-        return Logprob(pieces[token], float(scores[token]), top)
-
     def _settle(self) -> int | None:
         """Go on as far as the form alone can. Returns what `jump` leaves unwritten."""
         reply, pending = self.reply, self._jump()
@@ -193,19 +188,17 @@ class Sequence(Task):
 
     def _force(self, token: int) -> bool:
         """Returns whether the reply goes on."""
-        certain = None
-        if (count := self._job.top_logprobs) is not None:
-            piece = self._vocabulary.pieces[token]
-            certain = Logprob(piece, 0.0, (Logprob(piece, 0.0),)[:count], forced=True)
-        self._commit(token, certain, forced=True)
+        self._commit(token, certain(self._job, self._vocabulary.pieces[token]), forced=True)
         return not self.finish
 
-    def _commit(self, token: int, logprob: Logprob | None, *, forced: bool = False) -> None:
+    def _commit(self, token: int, evidence: Evidence | None, *, forced: bool = False) -> None:
         """Keep one token: in the matcher, in the history and in the transcript."""
-        (reply := self.reply).accept(token, logprob)
+        (reply := self.reply).accept(token, evidence)
         self.tokens.append(token)
         self._chosen = 0 if forced else self._chosen + 1
         self._unreported.append(forced)
+        if self._rater:
+            self._odds.append(evidence and evidence.odds)
         if token in self._vocabulary.ends:
             self.finish = reply.ending
         elif reply.length >= self._limit:
@@ -226,4 +219,6 @@ class Sequence(Task):
         self.forced += forced
         self._unreported = []
         tokens = self.tokens[start : start + len(forced)]
-        return Step(self._choice, tuple(tokens), tuple(forced), deltas, logprobs)
+        odds, self._odds = tuple(self._odds[: len(forced)]), []
+        rated = self._rater.take() if self._rater else ()
+        return Step(self._choice, tuple(tokens), tuple(forced), deltas, logprobs, odds, rated)

@@ -34,6 +34,7 @@ class Reader:
         self._source = Source()
         self._input: list[str] = []
         self._between_calls = False
+        self.calls_read = 0  # To the end of their input.
         self._reading = self._read()
 
     def push(self, text: str) -> None:
@@ -59,7 +60,7 @@ class Reader:
             function = isinstance(tool.input, JsonSchema)
             yield from self._arguments(tool, self._write if function else self._unwrapping())
             self._on_end(tool, "".join(self._input))
-            self._between_calls = True
+            self._between_calls, self.calls_read = True, self.calls_read + 1
             while not (head := _head(calls.syntax.next, tuple(tools), source.text)):
                 yield
             if not calls.parallel:

@@ -1,10 +1,12 @@
 """Log-probabilities. They need the whole row, so they are computed only for those who ask."""
 
+from math import inf
+
 import numpy as np
 
 from gramway.engine.choosing import shortlist
 from gramway.engine.choosing.mask import Mask
-from gramway.engine.choosing.sampler import largest_of
+from gramway.engine.choosing.sampler import find_peaks, largest_of
 from gramway.engine.logits import Logits, Row
 
 
@@ -20,11 +22,22 @@ def masked_logprobs(row: Row, mask: Mask | None) -> Logits:
         return log_softmax(logits)
 
 
-def likeliest(row: Row, mask: Mask | None, count: int) -> list[int]:
-    """Up to `count` allowed tokens, the best first."""
+def likeliest(row: Row, mask: Mask | None, count: int, depth: float = inf) -> list[int]:
+    """Up to `count` allowed tokens, the best first, whose logits are within `depth` of its."""
     if not count:
         return []
     with row.lock:
         words = (mask or Mask.everything(len(row.logits))).words
         peaks = shortlist.sweep(row.logits, words) if row.peaks is None else row.peaks
-        return shortlist.top(row.logits, peaks, words, count)
+        tokens, logit = shortlist.top(row.logits, peaks, words, count), row.logits.item
+        return [token for token in tokens if logit(token) >= logit(tokens[0]) - depth]
+
+
+def log_mass(row: Row, mask: Mask | None) -> float:
+    """The logarithm of the sum of exp(logit) over the allowed tokens, less the least likely."""
+    with row.lock:
+        find_peaks(row)
+        assert row.peaks is not None
+        return shortlist.log_mass(
+            row.logits, row.peaks, (mask or Mask.everything(len(row.logits))).words
+        )

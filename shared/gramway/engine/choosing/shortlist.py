@@ -23,6 +23,7 @@ NO_TOKEN = -1
 STREAMS = 8  # Parts of a row that a sweep reads in turn. Memory serves several faster than one.
 NANS = 2**23 - 1  # How many bit patterns of each sign are not numbers.
 EARLY = 256  # The arrivals that a race among all tokens begins with.
+DEPTH = 12.0  # A sum of weights leaves out the tokens that are this far below the best.
 
 
 class _Row(NamedTuple):
@@ -185,6 +186,12 @@ def _weight_above(row: _Row, floor: float) -> tuple[float, float]:
                     total += _weight(row, row.logits[token])
         rest += BLOCK if row.mask[block] else 0
     return total, rest * _weight(row, floor)
+
+
+@compiled(FLOATS, FLOATS, WORDS)
+def log_mass(logits: Logits, peaks: Logits, mask: Words) -> float:
+    best = float(logits[top(logits, peaks, mask, 1)[0]])
+    return best + log(_weight_above(_Row(logits, peaks, mask, best, 1.0), best - DEPTH)[0])
 
 
 @compiled()

@@ -1,6 +1,7 @@
 """Compile constraints for one vocabulary, keep the recent ones, and validate finished answers."""
 
 import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import xgrammar
@@ -9,6 +10,7 @@ from cachetools import LRUCache, cached
 from gramway import constraints
 from gramway.constraints import schema
 from gramway.constraints.faults import blaming
+from gramway.constraints.schema.options import Listed, Path, listed
 from gramway.dialects import grammar
 from gramway.dialects.grammar import Calls
 from gramway.engine.grammar.matcher import Compiled
@@ -69,6 +71,14 @@ class Compiler:
                 self.validate(tool.input, input)
             elif not self.compile(tool.input).start().completed_by(input):
                 raise GramwayError(Code.CONSTRAINT_VIOLATED, "The input breaks its format.")
+
+    def options(self, constraint: JsonSchema, paths: Sequence[Path]) -> list[Listed]:
+        """The values that a schema lists for some places in an answer, if that is quickly known."""
+        try:
+            seconds = self._limits.max_compile_seconds
+            return self._validating.call(seconds, listed, constraint, self._limits, paths)
+        except (OverrunError, GramwayError):
+            return [()] * len(paths)
 
     def close(self) -> None:
         self._lowering.close()

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from gramway.dialects.dialect import Dialect, Header, Headers
 from gramway.dialects.grammar import Calls
+from gramway.engine.confidence.rater import FindOptions
 from gramway.engine.grammar.compiler import Compiler
 from gramway.engine.grammar.matcher import Compiled
 from gramway.engine.vocabulary import Vocabulary
@@ -54,6 +55,7 @@ class Form:
     calls: CallsForm | None
     constraint: Compiled | None
     stops: tuple[str, ...]
+    find_options: FindOptions
 
     @property
     def masks(self) -> list[Compiled]:
@@ -98,6 +100,7 @@ class Forms:
             calls=self._calls(job, tools) if tools else None,
             constraint=self._compiler.compile(job.constraint) if job.constraint else None,
             stops=job.stop,
+            find_options=self._compiler.options,
         )
 
     def _openings(self, headers: tuple[Header, ...], *, free: bool) -> tuple[Opening, ...]:

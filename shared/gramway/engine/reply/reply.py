@@ -10,21 +10,23 @@ from operator import or_
 from os.path import commonprefix
 
 from gramway.engine.choosing.mask import Mask
+from gramway.engine.confidence.rater import Rater
 from gramway.engine.reply.form import Form, Opening, Openings
 from gramway.engine.reply.strand import Strand
 from gramway.engine.reply.strands import Answer, Calling, Farewell, Thought
-from gramway.engine.reply.transcript import Transcript
+from gramway.engine.reply.transcript import Evidence, Transcript
 from gramway.errors import Code, GramwayError
-from gramway.protocol import FinishReason, Logprob
+from gramway.protocol import FinishReason
 
 
 class Reply:
-    def __init__(self, form: Form) -> None:
-        self._form, self._vocabulary = form, form.vocabulary
-        self.transcript = Transcript()
+    def __init__(self, form: Form, rater: Rater | None = None) -> None:
+        self._form, self.vocabulary = form, form.vocabulary
+        self.transcript = Transcript(rater)
         self._emit = self.transcript.deltas.append
         self.length = self.thinking_tokens = 0
-        self._unclaimed: list[Logprob | None] = []  # One for each token, until its strand is known.
+        self._unclaimed: list[Evidence | None] = []  # By token, until its strand is known.
+        self._last_evidence: Evidence | None = None  # Of the end token.
         self._mask: Mask | None = None
         self._may_be(self._begin(form.start))
 
@@ -42,7 +44,7 @@ class Reply:
         if self._mask is None and self.masked:
             self._mask = reduce(or_, [strand.mask() for strand in self._strands])
         elif self._mask is None and self.thought:
-            return self._vocabulary.endless  # Only an answer or a call can end a reply.
+            return self.vocabulary.endless  # Only an answer or a call can end a reply.
         return self._mask
 
     def exact_mask(self) -> Mask | None:
@@ -62,13 +64,13 @@ class Reply:
         """Whether nothing that matters can follow."""
         return self.masked and all(strand.must_end(exact=exact) for strand in self._strands)
 
-    def accept(self, token: int, logprob: Logprob | None = None) -> None:
+    def accept(self, token: int, evidence: Evidence | None = None) -> None:
         self.length += 1
-        self._may_be(self._follow(token, logprob))
+        self._may_be(self._follow(token, evidence))
 
     def end(self, *, whole: bool) -> None:
         self._settle_on(last := self._strands[-1], last)
-        self.transcript.note_end(self.length, last, whole=whole)
+        self.transcript.note_end(self.length, last, whole=whole, evidence=self._last_evidence)
 
     def _begin(self, openings: Openings) -> list[Strand]:
         form, calls, emit = self._form, self._form.calls, self._emit
@@ -86,9 +88,10 @@ class Reply:
         self.masked = all([strand.matcher for strand in strands])  # noqa: C419 (a list is quicker)
         self._mask = None
 
-    def _follow(self, token: int, logprob: Logprob | None) -> list[Strand]:
+    def _follow(self, token: int, evidence: Evidence | None) -> list[Strand]:
         """Returns the strands that the reply may be after the token."""
-        if token in self._vocabulary.ends:
+        if token in self.vocabulary.ends:
+            self._last_evidence = evidence
             return _some([each for each in self._strands if not each.matcher or each.allows(token)])
         calls, last = self._form.calls, self._strands[-1]
         in_text = calls and type(last) is Answer and not last.matcher
@@ -96,16 +99,16 @@ class Reply:
             self._settle_on(last, last)
             self.transcript.note_end(self.length, last, whole=False)
             self._strands = [Calling(calls, Opening(), self._emit)]
-            return self._follow(token, None)
+            return self._follow(token, evidence)
         strands = _some([strand for strand in self._strands if strand.take(token)])
-        self._unclaimed.append(logprob)
+        self._unclaimed.append(evidence)
         first = strands[0] if len(strands) == 1 else _claimant(strands)
         if not first:
             return strands
         self._settle_on(first, strands[-1])
         if first.beyond is not None:
             return self._after(first, first.beyond)
-        ends_line = in_text and first is last and self._vocabulary.pieces[token].endswith(b"\n")
+        ends_line = in_text and first is last and self.vocabulary.pieces[token].endswith(b"\n")
         if calls and ends_line and None in calls.openers.values():
             return [Calling(calls, Opening(), self._emit, after_text=True), first]
         return [first]
@@ -137,9 +140,9 @@ class Reply:
             self.transcript.note_end(self.length, last, whole=False)  # Text that came before calls.
         if type(strand) is Thought:
             self.thinking_tokens += len(self._unclaimed)
-        for piece, logprob in zip(strand.pieces, self._unclaimed, strict=True):
+        for piece, evidence in zip(strand.pieces, self._unclaimed, strict=True):
             if piece is not None:
-                self.transcript.note(self.length, strand, piece, logprob)
+                self.transcript.note(self.length, strand, piece, evidence)
         strand.pieces.clear()
         self._unclaimed.clear()
 

@@ -86,6 +86,10 @@ class Calling(Strand):
         self._reader = Reader(form.calls, lowered.kinds, emit, form.validate)
         self._output = Output([], None)
 
+    @property
+    def calls_read(self) -> int:
+        return self._reader.calls_read
+
     def claims(self) -> bool:
         text = b"".join(filter(None, self.pieces)).decode(errors="ignore")
         # The space that ends a head is usually in the arguments' first token, which needs its mask.

@@ -6,41 +6,65 @@ is dropped.
 """
 
 from itertools import groupby
+from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from gramway.engine.confidence.rater import Rater
 from gramway.engine.reply.strand import Strand
-from gramway.engine.reply.strands import Answer
-from gramway.protocol import Delta, Logprob
+from gramway.engine.reply.strands import Answer, Calling
+from gramway.protocol import Delta, Logprob, Odds
+
+
+class Evidence(NamedTuple):
+    """What is known of a token's probability."""
+
+    logprob: Logprob | None = None
+    odds: Odds | None = None
+
+
+_NOTHING = Evidence()
 
 
 class Transcript:
-    def __init__(self) -> None:
+    def __init__(self, rater: Rater | None) -> None:
         self.deltas: list[Delta] = []  # The strands append to it.
         self.stopped_at: int | None = None  # The reply's length when it met a stop string.
+        self._rater = rater
         self._logprobs: list[Logprob] = []
         # The reply's length at the time, and either a piece or whether the strand ended whole.
-        self._noted: list[tuple[int, Strand, bytes | bool, Logprob | None]] = []
+        self._noted: list[tuple[int, Strand, bytes | bool, Evidence | None]] = []
 
-    def note(self, length: int, strand: Strand, piece: bytes, logprob: Logprob | None) -> None:
-        self._noted.append((length, strand, piece, logprob))
+    def note(self, length: int, strand: Strand, piece: bytes, evidence: Evidence | None) -> None:
+        self._noted.append((length, strand, piece, evidence))
 
-    def note_end(self, length: int, strand: Strand, *, whole: bool) -> None:
-        self._noted.append((length, strand, whole, None))
+    def note_end(
+        self, length: int, strand: Strand, *, whole: bool, evidence: Evidence | None = None
+    ) -> None:
+        """`evidence` is that of the token which ended it."""
+        self._noted.append((length, strand, whole, evidence))
 
     def read(self) -> None:
         noted, self._noted = self._noted, []
-        for length, strand, piece, logprob in noted:
+        for length, strand, piece, evidence in noted:
             if self.stopped_at is not None:
                 return
+            (logprob, odds), earlier = evidence or _NOTHING, len(self.deltas)
+            if logprob and isinstance(piece, bytes) and isinstance(strand, Answer | Calling):
+                call = strand.calls_read if isinstance(strand, Calling) else None
+                self._logprobs.append(replace(logprob, call=call))
             if isinstance(piece, bool):
                 strand.end(whole=piece)
             else:
                 strand.read(piece)
             if isinstance(strand, Answer):
-                self._logprobs += [logprob] if logprob else []
                 self.stopped_at = length if strand.stopped else None
+            if self._rater and isinstance(strand, Answer | Calling):
+                text = piece if isinstance(piece, bytes) else b""
+                self._rater.read(text, odds, self.deltas[earlier:])
 
     def take(self) -> tuple[tuple[Delta, ...], tuple[Logprob, ...]]:
-        """What has been read since the last time, and the log-probabilities of the answer's."""
+        """What has been read since the last time, and its tokens' log-probabilities."""
         deltas: list[Delta] = []
         for kind, run in groupby(self.deltas, lambda delta: delta.kind):
             if kind == "call":
