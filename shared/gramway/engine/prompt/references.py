@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from gramway.constraints.schema.source import subschemas
+from gramway.constraints.schema.tree import along, steps, subschemas
 
 Schema = dict[str, Any]
 
@@ -42,14 +42,9 @@ class References:
         base, _, pointer = unquote(ref).partition("#")
         if pointer[:1] not in ("", "/"):
             return self._named.get(f"#{pointer}")
-        found: Any = self._named.get(base) if base else self._root
-        try:
-            for step in pointer.split("/")[1:]:
-                name = step.replace("~1", "/").replace("~0", "~")
-                found = found[int(name) if isinstance(found, list) else name]
-        except (LookupError, TypeError, ValueError):
-            return None
-        return found if isinstance(found, dict) else None
+        path = steps(pointer)
+        found = along(self._named.get(base) if base else self._root, path)
+        return found[-1] if len(found) > len(path) and isinstance(found[-1], dict) else None
 
     def afford(self, target: Schema) -> bool:
         """Whether it may be written out once more. If so, that is charged."""

@@ -6,7 +6,8 @@ from itertools import pairwise
 from typing import Any
 
 from gramway.constraints.faults import child
-from gramway.constraints.schema.source import read, subschemas
+from gramway.constraints.schema.source import read
+from gramway.constraints.schema.tree import subschemas
 from gramway.protocol import JsonSchema
 
 MOST_CHARACTERS = 4_000  # Of all the pointers. It is more than a header holds.
