@@ -65,7 +65,9 @@ def test_what_the_mask_took_away_lowers_the_confidence():
         table = {'"k":': {" true": 0.9 - refused, " false": 0.1, ' "': refused}}
         return rated(table, field({"type": "boolean"}))[1]["/k"]
 
-    assert confidence(0.6) < confidence(0.3) < confidence(1e-9) == approx(0.9)
+    masked, unmasked = 0.3 / 0.4, 0.3
+    assert confidence(0.6) == approx((masked * unmasked) ** 0.5)
+    assert confidence(1e-9) == approx(0.9)
 
 
 def test_a_number_is_as_sure_as_its_digits_and_its_end():

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from itertools import islice, takewhile
+from math import sqrt
 from typing import NamedTuple
 
 from gramway.constraints.schema.terms import Scalar
@@ -62,7 +63,9 @@ def rate(
 ) -> tuple[float, dict[str, float]]:
     """A value's probability, and those of the other options as far as the tokens show them.
 
-    The tokens begin with those that lead up to the value, such as its key.
+    The tokens begin with those that lead up to the value, such as its key. What the mask took away
+    may have been another value, or only another spelling of this one. So the result is the
+    geometric mean of the value's probabilities with the mask and without it.
     """
     text = b"".join(token.piece for token in tokens)
     spelling = next((each for each in spellings(value) if each in text), text)
@@ -71,7 +74,7 @@ def rate(
     for token in tokens:
         share, end = token.share, at + len(token.piece)
         if end > start:
-            chance *= token.allowed
+            chance *= sqrt(token.allowed)
             for piece, rival in token.rivals:
                 if at < start and not piece.startswith(text[at:start]):
                     continue
