@@ -11,8 +11,8 @@ from tests.support.processes import ROOT, SMALL_MODEL
 
 MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 PAGES = "".join(
-    (ROOT / name).read_text()
-    for name in ("README.md", "docs/decisions.md", "docs/responses.md", "docs/tools.md")
+    (ROOT / f"{name}.md").read_text()
+    for name in ("README", "docs/decisions", "docs/responses", "docs/tools", "docs/confidence")
 )
 BLOCKS = re.findall(r"```(sh|python)\n(.*?)```", PAGES, re.DOTALL)
 EXAMPLES = [(language, code) for language, code in BLOCKS if not code.startswith("make")]
@@ -25,13 +25,14 @@ OUTPUTS = [
     r'^\{"city": "\w+"\} Bring ',
     r'^weather \{"city": ".+"\}$',
     '"admitted":false',
+    r"\{'/issued': [\d.e-]+, '/paid': [\d.e-]+\}\n\{'/paid': ",
 ]
 
 
 @pytest.mark.parametrize(
     ("example", "output"),
     list(zip(EXAMPLES, OUTPUTS, strict=True)),
-    ids=["curl", "sdk", "cli", "decide", "typesafe", "responses", "tools", "replies"],
+    ids=["curl", "sdk", "cli", "decide", "typesafe", "responses", "tools", "replies", "rated"],
 )
 def test_the_readmes_examples_work(real, example, output, monkeypatch):
     language, code = example

@@ -13,6 +13,9 @@ from gramway.engine.prompt.outline import outline
 from gramway.errors import GramwayError
 from gramway.protocol import Choice, Constraint, JsonSchema, Turn
 
+# Without this, a model tends to make up a value for every field that it is shown.
+LEAVE_OUT = "Leave out an optional field if the user's message doesn't give its value."
+
 
 def showing(constraint: Constraint | None, turns: Sequence[Turn]) -> Sequence[Turn]:
     """The turns, with the constraint after the caller's own system message if there is one."""
@@ -39,7 +42,8 @@ def instruction(constraint: Constraint | None) -> str:
     else:
         opening = f"Answer with JSON ({answer.summary})"
     listed = "\n".join([opening + (":" if answer.below else "."), *answer.lines()])
-    return _paragraphs(phrases.joined([constraint.description, answer.description]), listed)
+    about = phrases.joined([constraint.description, answer.description])
+    return _paragraphs(about, listed, LEAVE_OUT * answer.has_optional_fields())
 
 
 def _paragraphs(*texts: str) -> str:
