@@ -84,6 +84,25 @@ def test_pydantics_references_are_resolved():
         ({"type": ["null", "integer"], "maximum": 2**53 - 1}, ["- a (integer or null)"]),
         ({"type": "number", "exclusiveMinimum": 0.5}, ["- a (number, over 0.5)"]),
         ({"type": "string", "nullable": True}, ["- a (string or null)"]),
+        ({"enum": [1, 2], "nullable": True}, ["- a (one of 1, 2 or null)"]),
+        ({"enum": [1, None], "nullable": True}, ["- a (one of 1, null)"]),
+        ({"anyOf": [TEXT, {"const": 1}], "nullable": True}, ["- a (string or 1 or null)"]),
+        ({"allOf": [{"const": 1}], "nullable": True}, ["- a (1 or null)"]),
+        (TEXT | {"allOf": [TEXT | {"nullable": True}]}, ["- a (string)"]),
+        (TEXT | {"oneOf": [{"const": "x"}, {"const": "y"}]}, ['- a ("x" or "y")']),
+        (
+            {"oneOf": [{"const": 1, "description": "One."}, {"const": 2}]},
+            ["- a (1 or 2)", "  - either (1): One.", "  - or (2)"],
+        ),
+        ({"type": "object", "required": ["b"]}, ["- a (object)", "  - b (any value)"]),
+        (
+            {"required": ["b"], "anyOf": [{"properties": {"b": TEXT}}]},
+            ["- a (object)", "  - b (string)"],
+        ),
+        (
+            fields(**{"": TEXT, "b\nc": TEXT | {"pattern": "\n- d"}}),
+            ["- a (object)", '  - "" (string)', r'  - "b\nc" (string, matching \n- d)'],
+        ),
         (
             TEXT | {"pattern": r"^\d+$", "default": "1"},
             [r'- a (string, matching ^\d+$, default "1")'],
@@ -222,6 +241,11 @@ DESCRIBED = fields(
 )
 def test_a_description_is_unseen_unless_the_prompt_has_its_text(text, pointers):
     assert unseen(schema(DESCRIBED), [START, text]) == pointers
+
+
+def test_a_description_that_only_a_reference_leads_to_is_unseen_too():
+    value = {"$ref": "#/components/A", "components": {"A": {"description": "Age"}}}
+    assert unseen(schema(value), ["hi"]) == ("#/components/A/description",)
 
 
 def test_the_pointers_to_unseen_descriptions_are_bounded():

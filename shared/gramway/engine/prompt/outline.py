@@ -3,10 +3,11 @@
 An outline is only advice, so it leaves out what is malformed: the compiler refuses that later.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import Any
 
+from gramway.constraints.schema.borrowed import is_nullable
 from gramway.engine.prompt import phrases
 from gramway.engine.prompt.references import MAX_DEPTH, References, Schema
 
@@ -21,6 +22,7 @@ class Outline:
     notes: list[str] = field(default_factory=list)
     description: str = ""
     below: list[tuple[str, "Outline"]] = field(default_factory=list)  # Each with its label.
+    lists_values: bool = False  # Whether its kinds are allowed values, and not types.
 
     @property
     def summary(self) -> str:
@@ -50,21 +52,27 @@ class _Outliner:
         self._enclosing: list[set[int]] = []  # The ids of the schemas of each value further out.
         self._left = MAX_SCHEMAS
 
-    def of(self, schemas: list[Any], name: str) -> Outline:
-        """For a value that matches all of `schemas`, and is in the field `name`."""
+    def of(self, schemas: list[Any], name: str, required: Set[str] = frozenset()) -> Outline:
+        """For a value that matches all of `schemas`, and is in the field `name`.
+
+        For a branch of an `anyOf`, `required` has the names that are required beside the `anyOf`.
+        """
         parts, skipped = self._parts(schemas, name)
         keywords = {key: value for part in reversed(parts) for key, value in part.items()}
         description = phrases.joined(part.get("description") for part in parts)
         value = Outline(phrases.kinds(keywords), phrases.notes(keywords), description)
+        value.lists_values = phrases.lists_values(keywords)
         if skipped and id(skipped) in self._names:
             value.notes.append(f"like {self._names[id(skipped)]}")
             value.kinds = value.kinds or ["object"] * ("properties" in skipped)
         if len(self._enclosing) < MAX_DEPTH:
             self._enclosing.append({id(part) for part in parts})
-            self._add_fields(value, parts, keywords, name)
+            self._add_fields(value, parts, keywords, name, required)
             self._add_items(value, keywords, name)
-            self._add_alternatives(value, keywords, name)
+            self._add_alternatives(value, keywords, name, {*required, *_required(parts)})
             self._enclosing.pop()
+        if value.kinds and _adds_null(parts) and None not in _list(keywords.get("enum")):
+            value.kinds = phrases.few([*value.kinds, "null"])
         return value
 
     def _parts(self, schemas: list[Any], name: str) -> tuple[list[Schema], Schema | None]:
@@ -91,18 +99,21 @@ class _Outliner:
     def _labelled(self, schemas: Iterable[tuple[str, Any]], name: str) -> list[tuple[str, Outline]]:
         return [(label, self.of([each], name)) for label, each in schemas if self._left > 0]
 
-    def _add_fields(self, value: Outline, parts: list[Schema], keywords: Schema, name: str) -> None:
+    def _add_fields(
+        self, value: Outline, parts: list[Schema], keywords: Schema, name: str, required: Set[str]
+    ) -> None:
         fields: dict[str, list[Any]] = {}
-        required: set[str] = set()
         for part in parts:
-            required.update(each for each in _list(part.get("required")) if isinstance(each, str))
             for key, schema in _dict(part.get("properties")).items():
                 fields.setdefault(key, []).append(schema)
+        required = {*required, *_required(parts)}
+        if "object" in value.kinds and not _branches(keywords):  # A branch may declare them.
+            fields |= {key: [] for key in _required(parts) if key not in fields}
         for key, schemas in fields.items():
             if self._left > 0 and False not in schemas:
                 inner = self.of(schemas, phrases.clipped(key))
                 inner.notes[:0] = ["optional"] * (key not in required)
-                value.below.append((phrases.joined([key]), inner))
+                value.below.append((phrases.label(key), inner))
         patterns = _dict(keywords.get("patternProperties")).items()
         others = [(f"any name matching {phrases.clipped(key)}", each) for key, each in patterns]
         others.append(
@@ -126,18 +137,41 @@ class _Outliner:
         else:
             value.below.append(("each further item" if first else "each item", item))
 
-    def _add_alternatives(self, value: Outline, keywords: Schema, name: str) -> None:
-        schemas = _list(keywords.get("anyOf")) or _list(keywords.get("oneOf"))
-        options = [each for _, each in self._labelled((("", s) for s in schemas if _dict(s)), name)]
+    def _add_alternatives(
+        self, value: Outline, keywords: Schema, name: str, required: Set[str]
+    ) -> None:
+        options = [self.of([s], name, required) for s in _branches(keywords) if self._left > 0]
         detailed = [each for each in options if each.notes or each.description or each.below]
-        if not value.kinds and all(each.kinds for each in options):
+        # Beside a `type`, the branches tell more only if they list values.
+        tell_more = not value.kinds or (
+            not value.lists_values and any(each.lists_values for each in options)
+        )
+        if options and tell_more and all(each.kinds for each in options):
             value.kinds = phrases.few(kind for each in options for kind in each.kinds)
-        if len(detailed) > 1:
+        others = [each for each in options if each.kinds != ["null"]]
+        describes_one_of_several = len(others) > 1 and any(each.description for each in others)
+        if len(detailed) > 1 or describes_one_of_several:
             value.below += [("or" if n else "either", each) for n, each in enumerate(options)]
         elif detailed:  # As when a value may also be null.
             value.notes += detailed[0].notes
             value.description = phrases.joined([value.description, detailed[0].description])
             value.below += detailed[0].below
+
+
+def _required(parts: list[Schema]) -> list[str]:
+    names = (name for part in parts for name in _list(part.get("required")))
+    return [name for name in names if isinstance(name, str)]
+
+
+def _branches(keywords: Schema) -> list[Schema]:
+    schemas = _list(keywords.get("anyOf")) or _list(keywords.get("oneOf"))
+    return [schema for schema in schemas if _dict(schema)]
+
+
+def _adds_null(parts: list[Schema]) -> bool:
+    """Whether `nullable` allows null. It doesn't if a part further out names a type or values."""
+    deciding = (part for part in parts if is_nullable(part) or phrases.kinds(part))
+    return is_nullable(next(deciding, None))
 
 
 def _list(value: Any) -> list[Any]:

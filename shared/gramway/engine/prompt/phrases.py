@@ -48,8 +48,11 @@ def kinds(schema: Schema) -> list[str]:
     if isinstance(values := schema.get("enum"), list) and values:
         return [one_of(values)]
     given = schema.get("type") or [_IMPLIED_TYPES[key] for key in _IMPLIED_TYPES if key in schema]
-    types = [name for name in _TYPES if name in (given if isinstance(given, list) else [given])]
-    return few(types + ["null"] * (bool(types) and schema.get("nullable") is True))
+    return [name for name in _TYPES if name in (given if isinstance(given, list) else [given])]
+
+
+def lists_values(schema: Schema) -> bool:
+    return "const" in schema or "enum" in schema
 
 
 def notes(schema: Schema) -> list[str]:
@@ -92,7 +95,14 @@ def joined(texts: Iterable[Any]) -> str:
     return " ".join(" ".join(distinct).split())
 
 
+def label(key: str) -> str:
+    """A property's name. It is quoted if spaces or a line break would hide how it is spelled."""
+    return key if key and key == joined([key]) else encode(key).decode()
+
+
 def clipped(text: str) -> str:
+    """On one line, and cut if it is long."""
+    text = text.replace("\n", r"\n").replace("\r", r"\r")
     return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
 
 

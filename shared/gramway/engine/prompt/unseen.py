@@ -7,7 +7,7 @@ from typing import Any
 
 from gramway.constraints.faults import child
 from gramway.constraints.schema.source import read
-from gramway.constraints.schema.tree import subschemas
+from gramway.constraints.schema.tree import reachable
 from gramway.protocol import JsonSchema
 
 MOST_CHARACTERS = 4_000  # Of all the pointers. It is more than a header holds.
@@ -39,7 +39,7 @@ def unseen(schema: JsonSchema, prompt: list[str | int]) -> tuple[str, ...]:
         root = read(schema.source)
     except RecursionError:  # The compiler read it on another stack, which may have had more room.
         return ()
-    missed = {id(each) for each, _ in subschemas(root) if is_unseen(each.get("description"))}
+    missed = {id(each) for each in reachable(root) if is_unseen(each.get("description"))}
     pointers = ["description"] * is_unseen(schema.description)
     room = MOST_CHARACTERS
     for path in _paths(root, missed):
