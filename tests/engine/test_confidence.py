@@ -8,6 +8,7 @@ import pytest
 
 from gramway.constraints.faults import child
 from gramway.engine.confidence.scalars import scalars
+from gramway.engine.confidence.values import Options, Written, rate
 from gramway.protocol import Choice, Regex
 from tests.support.calling import BOTH
 from tests.support.decoding import PERSON, TOOLS, job, run
@@ -79,6 +80,31 @@ def test_a_number_is_as_sure_as_its_digits_and_its_end():
 def test_a_regex_is_one_value():
     table = {"assistant\n": {"x": 0.6, "y": 0.4}, "x": {"": 0.75, "x": 0.25}}
     assert rated(table, Regex("[xy]+")) == ("x", approx({"": 0.45}), {})
+
+
+@pytest.mark.parametrize("separator", ",)\n")
+def test_a_text_that_might_have_gone_on_is_in_doubt(separator):
+    table = {"assistant\n": {"x": 1}, "x": {"": 0.6, separator: 0.4}}
+    assert rated(table, Regex(r"x([,)\n]x)*")) == ("x", approx({"": 0.6}), {})
+
+
+def test_a_string_is_not_confused_with_the_constant_that_it_spells():
+    table = {'"k":': {" true": 0.7, ' "': 0.3}}
+    _, values, alternatives = rated(table, field({"enum": [True, "true"]}))
+    assert (values, alternatives) == (approx({"/k": 0.7}), {"/k": approx({'"true"': 0.3})})
+
+
+@pytest.mark.parametrize("spelled", ["/", r"\/", r"\u002f"])
+def test_tokens_that_end_a_string_count_together_however_it_is_escaped(spelled):
+    tokens = [Written(f'{{"k": "{spelled}'.encode()), Written(b'"}', 0.6, 1, [(b'",', 0.4)])]
+    assert rate("/", f'"{spelled}"', tokens, None) == (approx(1), {})
+
+
+def test_an_unquoted_value_is_not_looked_for_in_its_closing_tag():
+    chosen = Written(b"meter", 0.6, 1, [(b"foot", 0.4)])
+    tokens = [Written(b"<parameter=unit>\n"), chosen, Written(b"\n</parameter>")]
+    options = Options(["meter", "foot"])
+    assert rate("meter", '"meter"', tokens, options) == (approx(0.6), approx({"foot": 0.4}))
 
 
 def leaves(value, pointer=""):

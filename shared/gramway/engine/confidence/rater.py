@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gramway.constraints.faults import child
 from gramway.constraints.schema.options import Listed, Path
@@ -14,6 +15,14 @@ from gramway.engine.vocabulary import Vocabulary
 from gramway.protocol import Choice, Confidence, Constraint, Delta, Generate, JsonSchema, Odds
 
 FindOptions = Callable[[JsonSchema, Sequence[Path]], list[Listed]]
+
+
+class _Value(NamedTuple):
+    path: Path
+    value: Scalar
+    as_json: str | None
+    tokens: list[Written]
+    options: Options | None
 
 
 @dataclass
@@ -66,15 +75,15 @@ class Rater:
     def end(self, *, whole: bool) -> None:
         part, constraint = self._part, self._part.constraint
         text, values, alternatives = "".join(part.texts), {}, {}
-        fields: Iterable[tuple[Path, Scalar, list[Written], Options | None]] = []
+        fields: Iterable[_Value] = []
         if isinstance(constraint, JsonSchema):
             fields = self._fields(constraint, text, whole)
         elif constraint and whole and (text or part.call is not None or not self._inputs):
             options = Options(constraint.options) if isinstance(constraint, Choice) else None
-            fields = [((), text, part.tokens, options)]
-        for path, value, tokens, options in fields:
+            fields = [_Value((), text, None, part.tokens, options)]
+        for path, value, as_json, tokens, options in fields:
             pointer = child("", *path)
-            values[pointer], others = rate(value, tokens, options)
+            values[pointer], others = rate(value, as_json, tokens, options)
             if options:
                 alternatives[pointer] = others
         self._rated.append(Confidence(part.call, values, alternatives))
@@ -84,9 +93,7 @@ class Rater:
         rated, self._rated = self._rated, []
         return tuple(rated)
 
-    def _fields(
-        self, schema: JsonSchema, text: str, whole: bool
-    ) -> Iterable[tuple[Path, Scalar, list[Written], Options | None]]:
+    def _fields(self, schema: JsonSchema, text: str, whole: bool) -> Iterable[_Value]:
         part, found = self._part, list(scalars(text, whole=whole))
         listed = self._find_options(schema, [scalar.path for scalar in found]) if found else []
         options = {id(values): values for values in listed if values}
@@ -96,7 +103,8 @@ class Rater:
             # Only the token after a number shows that it has no more digits.
             last = bisect_left(part.starts, end + text[end - 1].isdigit())
             first = min(first, bisect_right(part.ends, start))
-            yield path, read_json(text[start:end]), part.tokens[first:last], indexed.get(id(values))
+            as_json, tokens = text[start:end], part.tokens[first:last]
+            yield _Value(path, read_json(as_json), as_json, tokens, indexed.get(id(values)))
             first = last
 
     def _spelled(self, token: int) -> bytes:

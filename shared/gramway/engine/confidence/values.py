@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from itertools import islice, takewhile
 from math import sqrt
@@ -27,9 +27,22 @@ class Written(NamedTuple):
 class Options:
     """The values that a field may have, found by how they are spelled."""
 
-    def __init__(self, values: Iterable[Scalar]) -> None:
-        self._names = {spelling: name(value) for value in values for spelling in spellings(value)}
+    def __init__(self, values: Sequence[Scalar]) -> None:
+        strings = [value for value in values if isinstance(value, str)]
+        others = [value for value in values if not isinstance(value, str)]
+        self._taken = {_plain(value) for value in others}
+        # The others come last, so that a bare `null` is null and not the string "null".
+        self._names = {
+            spelling: self.name(value)
+            for value in (*strings, *others)
+            for spelling in spellings(value)
+        }
         self._sorted = sorted(self._names)
+
+    def name(self, value: Scalar) -> str:
+        """Its key among the alternatives. The string "1" keeps its quotes beside the number 1."""
+        plain = _plain(value)
+        return json.dumps(value) if isinstance(value, str) and plain in self._taken else plain
 
     def meant_by(self, text: bytes, last: int) -> str | None:
         """The one value that a text begins, or ends within its `last` bytes."""
@@ -42,7 +55,7 @@ class Options:
         return next((self._names[each] for each in ended if each in self._names), None)
 
 
-def name(value: Scalar) -> str:
+def _plain(value: Scalar) -> str:
     """A string as it is, and any other value as JSON."""
     if isinstance(value, Decimal):
         return f"{value:f}"
@@ -55,21 +68,25 @@ def spellings(value: Scalar) -> list[bytes]:
         return [
             each.encode() for each in (json.dumps(value, ensure_ascii=False), repr(value), value)
         ]
-    return [name(value).encode(), str(value).encode()]
+    return [_plain(value).encode(), str(value).encode()]
 
 
 def rate(
-    value: Scalar, tokens: Sequence[Written], options: Options | None
+    value: Scalar, as_json: str | None, tokens: Sequence[Written], options: Options | None
 ) -> tuple[float, dict[str, float]]:
     """A value's probability, and those of the other options as far as the tokens show them.
 
-    The tokens begin with those that lead up to the value, such as its key. What the mask took away
-    may have been another value, or only another spelling of this one. So the result is the
-    geometric mean of the value's probabilities with the mask and without it.
+    `as_json` is the value's text in the answer or the arguments, if those are JSON. The tokens
+    begin with those that lead up to the value, such as its key.
+
+    What the mask took away may have been another value, or only another spelling of this one. So
+    the result is the geometric mean of the value's probabilities with the mask and without it.
     """
     text = b"".join(token.piece for token in tokens)
-    spelling = next((each for each in spellings(value) if each in text), text)
-    start, own = text.rfind(spelling), name(value)
+    known = [as_json.encode(), *spellings(value)] if as_json else spellings(value)
+    spelling = next((each for each in known if each in text), text)
+    start, own = _find(spelling, text), options.name(value) if options else _plain(value)
+    is_bare = isinstance(value, str) and spelling == value.encode()
     chance, found, at = 1.0, defaultdict[str, float](float), 0
     for token in tokens:
         share, end = token.share, at + len(token.piece)
@@ -81,7 +98,8 @@ def rate(
                 if options:
                     meant = options.meant_by((text[:at] + piece)[start:], len(piece))
                 else:
-                    meant = own if _ends_alike(piece, text, at, start + len(spelling)) else None
+                    alike = _ends_alike(piece, text, at, start + len(spelling), is_bare=is_bare)
+                    meant = own if alike else None
                 if meant == own:
                     share += rival
                 elif meant is not None:
@@ -90,9 +108,19 @@ def rate(
     return chance, dict(sorted(found.items(), key=lambda pair: -pair[1]))
 
 
-def _ends_alike(piece: bytes, text: bytes, at: int, end: int) -> bool:
+def _find(spelling: bytes, text: bytes) -> int:
+    """Where a value begins: after its key, and not within a closing tag such as </parameter>."""
+    at = last = text.rfind(spelling)
+    while at > 0 and (text[at - 1 : at].isalpha() or text.endswith(b"</", 0, at)):
+        at = text.rfind(spelling, 0, at + len(spelling) - 1)
+    return last if at < 0 else at
+
+
+def _ends_alike(piece: bytes, text: bytes, at: int, end: int, *, is_bare: bool) -> bool:
     """Whether a piece at `at` would also end the value at `end`, as `",` and `"}` both do."""
     if end - at > len(piece) or not piece.startswith(rest := text[at:end]):
         return False
+    if is_bare:  # It may go on after a comma or a line break, so only the same text ends it alike.
+        return at + len(piece) > end and text.startswith(piece, at)
     following = piece[len(rest) : len(rest) + 1]
     return following in _AFTER_A_VALUE if following else rest.endswith((b'"', b"'"))
