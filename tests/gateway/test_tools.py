@@ -96,6 +96,14 @@ def test_parameters_that_are_no_object_stop_no_chat(scripted, parameters, argume
     assert reply.headers.get("x-gramway-loosened") == loosened
 
 
+@pytest.mark.parametrize("bound", ["1e400", "9" * 5_000], ids=["exponent", "digits"])
+def test_a_huge_number_in_a_tools_schema_stops_no_chat(scripted, bound):
+    parameters = f'{{"properties": {{"x": {{"maximum": {bound}}}}}}}'
+    reply = scripted.post(say(("f", {"x": 1})), **function(parameters=parameters))
+    (call,) = reply.json()["choices"][0]["message"]["tool_calls"]
+    assert call["function"]["arguments"] == '{"x": 1}'
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_both_apis_name_what_is_unknown_and_what_is_loosened(scripted, stream):
     tool = {"type": "function", "name": "f", "parameters": {"requried": [], "minProperties": "1"}}

@@ -8,8 +8,9 @@ import msgspec
 from gramway.dialects.conversation import Function
 from gramway.dialects.dialect import Message
 from gramway.engine.prompt.references import inlined
-from gramway.errors import Code, GramwayError
 from gramway.protocol import ANY_TEXT, CUSTOM_PARAMETER, Call, JsonSchema, Lark, Regex, Tool, Turn
+
+_decode = msgspec.json.Decoder(float_hook=float).decode  # Without the hook, 1e400 is an error.
 
 
 def messages(turns: Sequence[Turn], *, plain: bool) -> list[Message]:
@@ -48,10 +49,8 @@ def _called(call: Call) -> dict[str, Any]:
 def _function(tool: Tool, *, inline: bool) -> dict[str, Any]:
     parameters: Any
     if isinstance(tool.input, JsonSchema):
-        parameters = _load(tool.input.source)
-        if not isinstance(parameters, dict):
-            message = f"The parameters of the tool {tool.name} must be a JSON object."
-            raise GramwayError(Code.INVALID_CONSTRAINT, message, "tools")
+        # If they can't be read, it is for the compiler to loosen them or to say what is wrong.
+        parameters = _dict(_load(tool.input.source))
         if inline and b'"$ref"' in tool.input.source:
             parameters = inlined(parameters)
         parameters = {"type": "object", "properties": {}} | parameters
@@ -86,6 +85,6 @@ def _dict(value: Any) -> dict[str, Any]:
 
 def _load(source: bytes) -> Any:
     try:
-        return msgspec.json.decode(source)
+        return _decode(source)
     except (msgspec.DecodeError, RecursionError):
         return None
