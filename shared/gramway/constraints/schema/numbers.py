@@ -1,50 +1,85 @@
-"""A number's shape as the texts that spell it. Each bound and step is an automaton over digits."""
+"""Lower a number's shape. Its bounds give a range of numerals, and each step is an automaton."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
-from typing import TypeVar
 
 from gramway.constraints import regex
 from gramway.constraints.automaton import Automaton, explore
 from gramway.constraints.charset import CharSet
 from gramway.constraints.faults import TooLargeError, UnmaskableError
+from gramway.constraints.grammar import Rule
+from gramway.constraints.schema import numerals
 from gramway.constraints.schema.meet import in_range
+from gramway.constraints.schema.numerals import Numerals
 from gramway.constraints.schema.terms import Bound, Number
 from gramway.constraints.text import Text
+from gramway.constraints.writer import Writer
 
 DIGITS = 20  # On each side of the point, unless the schema's own numbers need more.
 MAX_DIGITS = 1_000
 MAX_REMAINDERS = 256
 
-S = TypeVar("S", bound=Hashable)
-_Compared = tuple[bool, bool, int, int]  # Negative, past the point, digits read, order so far.
 _Divided = tuple[int, int] | None  # The remainder, and the places read (-1 before the point).
 _SYMBOLS = {symbol: CharSet.of(symbol) for symbol in "-.0123456789"}
+_EXPONENTS = {  # Each way to write one, with the ends of the numbers that it spells.
+    rf"{sign}[1-9](?:\.\d{{1,{DIGITS}}})?[eE]{exponent}": [
+        factor * Fraction(10) ** p for p in powers
+    ]
+    for sign, factor in (("", 1), ("-", -1))
+    for exponent, powers in ((r"-(?:0?[1-9]|[1-9]\d)", (-99, 0)), (r"\+?\d\d?", (0, 100)))
+}
+
+
+def lower(shape: Number, writer: Writer) -> Rule:
+    """Raises UnmaskableError if a step has too many remainders to follow."""
+    low, high = _clear_of(shape.low, shape, +1), _clear_of(shape.high, shape, -1)
+    shape = replace(shape, low=low, high=high, step_pointers=())
+    if shape.not_steps or shape.excluded or (shape.step and _places(shape.step) is None):
+        return [(writer.lower(_sifted(shape)),)]
+    rule = numerals.ways(_numerals(shape), writer.grammar)
+    return rule + [(writer.lower(text),) for text in _scientific(shape)]
+
+
+def _numerals(shape: Number) -> Numerals:
+    """Those within the bounds. They also keep to a step such as 1 or 0.01."""
+    whole, fraction = _widths(shape)
+    places = _places(shape.step) if shape.step else None
+    decimals = fraction if places is None else min(places, fraction)
+    scale, largest = 10**decimals, 10 ** (whole + decimals) - 1
+
+    def outermost(bound: Bound | None, sign: int) -> int:
+        if not bound:
+            return largest
+        units, remainder = divmod(sign * bound.value.numerator * scale, bound.value.denominator)
+        return min(units if bound.inclusive or remainder else units - 1, largest)
+
+    low, high = -outermost(shape.low, -1), outermost(shape.high, +1)
+    return Numerals(low, high, decimals, zeros=fraction - decimals)
+
+
+def _places(step: Fraction) -> int | None:
+    """The decimals of a step that is 1, 0.1, 0.01 and so on. None for any other step."""
+    places = len(str(step.denominator)) - 1
+    return places if (step.numerator, step.denominator) == (1, 10**places) else None
 
 
 @lru_cache(maxsize=1024)
-def texts(shape: Number) -> list[Text]:
-    """Raises UnmaskableError if a step has too many remainders to follow."""
-    low, high = _clear_of(shape.low, shape, +1), _clear_of(shape.high, shape, -1)
-    shape = replace(shape, low=low, high=high)
-    whole, fraction = _widths(shape)
-    point = rf"(?:\.\d{{1,{fraction}}})?" if fraction else ""
-    spelling = rf"(?!-0\.?0*$)-?(?:0|[1-9]\d{{0,{whole - 1}}}){point}"
-    automaton = regex.texts(spelling, whole=True).automaton
-    for bound, side in ((shape.low, +1), (shape.high, -1)):
-        if bound and bound.value * -side < 10**whole:
-            automaton &= _comparison(bound.value, {side, 0} if bound.inclusive else {side})
+def _sifted(shape: Number) -> Text:
+    """The numerals within the bounds, less those that a step or an exclusion rules out."""
+    within = _numerals(shape)
+    automaton = numerals.automaton(within)
     for value in shape.excluded:
-        if in_range(shape, value) and abs(value) < 10**whole:
-            automaton &= _comparison(value, {-1, +1})
-    if shape.step and not (shape.integer and shape.step == 1):
+        units, remainder = divmod(value * 10**within.decimals, 1)
+        if not remainder and within.low <= units <= within.high:
+            automaton &= ~numerals.automaton(within._replace(low=units, high=units))
+    if shape.step and _places(shape.step) is None:
         automaton &= _multiples(shape.step)
     for step in shape.not_steps:
         automaton &= ~_multiples(step)
-    return [Text(automaton), *_scientific(shape)]
+    return Text(automaton)
 
 
 def _clear_of(bound: Bound | None, shape: Number, side: int) -> Bound | None:
@@ -72,16 +107,9 @@ def _widths(shape: Number) -> tuple[int, int]:
 
 def _scientific(shape: Number) -> list[Text]:
     """Exponents are allowed only where no bound or step lies among the numbers that they spell."""
-    if shape.step or shape.not_steps or shape.excluded:
+    if shape.step:
         return []
-    one = Fraction(1)
-    spans = {r"-(?:0?[1-9]|[1-9]\d)": (one / 10**99, one), r"\+?\d\d?": (one, one * 10**100)}
-    forms = [
-        rf"{sign}[1-9](?:\.\d{{1,{DIGITS}}})?[eE]{exponent}"
-        for sign, factor in (("", 1), ("-", -1))
-        for exponent, ends in spans.items()
-        if all(in_range(shape, factor * end) for end in ends)
-    ]
+    forms = [form for form, ends in _EXPONENTS.items() if all(in_range(shape, e) for e in ends)]
     return [regex.texts("|".join(forms), whole=True)] if forms else []
 
 
@@ -92,43 +120,7 @@ def _digits(value: Fraction) -> tuple[str, str]:
     return written[:-places], written[-places:].rstrip("0")
 
 
-def _reader(
-    start: S, read: Callable[[S, str], S], accepts: Callable[[S], bool], limit: int
-) -> Automaton:
-    return explore(
-        start, lambda state: ((c, read(state, s)) for s, c in _SYMBOLS.items()), accepts, limit
-    )
-
-
-def _comparison(value: Fraction, outcomes: set[int]) -> Automaton:
-    """The numbers that are below (-1), at (0) or above (+1) `value`, as `outcomes` lists."""
-    whole, fraction = _digits(value)
-
-    def read(state: _Compared, symbol: str) -> _Compared:
-        negative, pointed, count, order = state
-        if symbol == "-":
-            return True, False, 0, 0
-        if symbol == ".":
-            return negative, True, 0, order if count == len(whole) or pointed else -1
-        if pointed and order:
-            return negative, True, 0, order
-        if not pointed and count == len(whole):
-            return negative, True, 0, +1
-        digits = fraction if pointed else whole
-        other = digits[count : count + 1] or "0"
-        order = order or (symbol > other) - (symbol < other)
-        return negative, pointed, 0 if pointed and order else min(count + 1, len(digits)), order
-
-    def accepts(state: _Compared) -> bool:
-        negative, _, count, order = state if state[1] else read(state, ".")
-        if negative != (value < 0):
-            return (-1 if negative else +1) in outcomes
-        order = order or -(count < len(fraction))
-        return (-order if negative else order) in outcomes
-
-    return _reader((False, False, 0, 0), read, accepts, 10 * MAX_DIGITS)
-
-
+@lru_cache(maxsize=64)
 def _multiples(step: Fraction) -> Automaton:
     whole, fraction = _digits(step)
     places, modulus = len(fraction), int(whole + fraction)
@@ -150,11 +142,14 @@ def _multiples(step: Fraction) -> Automaton:
             return state if symbol == "0" and not remainder else None
         return typical(remainder * 10 + int(symbol)), count + (count >= 0)
 
+    def steps(state: _Divided) -> Iterator[tuple[CharSet, _Divided]]:
+        return ((chars, read(state, symbol)) for symbol, chars in _SYMBOLS.items())
+
     def accepts(state: _Divided) -> bool:
         return state is not None and state[0] * 10 ** (places - max(state[1], 0)) % modulus == 0
 
     start: _Divided = (typical(0), -1)
     try:
-        return _reader(start, read, accepts, MAX_REMAINDERS * (places + 2))
+        return explore(start, steps, accepts, MAX_REMAINDERS * (places + 2))
     except TooLargeError:
         raise UnmaskableError from None

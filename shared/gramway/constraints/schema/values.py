@@ -81,9 +81,7 @@ class Values:
 
     def _number(self, shape: Number) -> Rule:
         try:
-            texts = numbers.texts(replace(shape, step_pointers=()))
+            return numbers.lower(shape, self._plain)
         except UnmaskableError:
             self.solver.unmasked.update(dict.fromkeys(shape.step_pointers))
-            stepless = replace(shape, step=None, not_steps=frozenset(), step_pointers=())
-            texts = numbers.texts(stepless)
-        return [(self._plain.lower(text),) for text in texts]
+            return numbers.lower(replace(shape, step=None, not_steps=frozenset()), self._plain)

@@ -1,0 +1,119 @@
+"""The numerals within a range, read one symbol at a time.
+
+A state holds the least and the greatest way in which the numeral may go on. Between 120 and 4500,
+a first digit of 1 leaves "20." to "999.". Such a state doesn't tell which range it came from, so
+the ranges of one schema share most of their rules.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from gramway.constraints.automaton import Automaton, explore
+from gramway.constraints.charset import CharSet, span
+from gramway.constraints.grammar import Grammar, Ref, Rule
+
+_MINUS, _POINT, _ZERO = (span(symbol, symbol) for symbol in "-.0")
+_DIGITS = "0123456789"
+_ZEROS, _NINES = str.maketrans(_DIGITS, "0" * 10), str.maketrans(_DIGITS, "9" * 10)
+
+
+class _Rest(NamedTuple):
+    """Both ends are written with a point and all their decimals, less what has been read.
+
+    An underscore stands for a decimal that can only be zero.
+    """
+
+    low: str
+    high: str
+    needs_digit: bool = False  # True at the start, and right after the point.
+
+    def may_end(self) -> bool:
+        return not self.needs_digit and not self.low.removeprefix(".").strip("0_")
+
+    def steps(self) -> Iterator[tuple[CharSet, "_Rest"]]:
+        low, high, needs_digit = self
+        first = ord("0")
+        if needs_digit and "." in low:  # A leading zero is the whole part.
+            first = ord("1")
+            if low[0] == "0":
+                yield _ZERO, _Rest(low[1:], high[1:] if high[0] == "0" else _nines(low[1:]))
+        if low.startswith(".") and low != ".":
+            yield _POINT, _Rest(low[1:], high[1:] if high[0] == "." else _nines(low[1:]), True)
+        if low.startswith("_"):
+            yield _ZERO, _Rest(low[1:], high[1:])
+        if not high[:1].isdigit():
+            return
+        # All the digits between two of these lead to the same state.
+        cuts = {ord(low[0]), ord(low[0]) + 1, ord(high[0]), ord(high[0]) + 1, ord("9") + 1}
+        digits: dict[_Rest, CharSet] = {}
+        for start, end in pairwise([first, *sorted(cut for cut in cuts if cut > first)]):
+            if rest := self._after(chr(start)):
+                chars = CharSet((start, end))
+                digits[rest] = digits[rest] | chars if rest in digits else chars
+        yield from ((chars, rest) for rest, chars in digits.items())
+
+    def _after(self, digit: str) -> "_Rest | None":
+        low, high, _ = self
+        if digit == low[0]:
+            low = low[1:]
+        else:  # After a digit that is too small, only a longer numeral is large enough.
+            low = (low if digit < low[0] or low[0] == "." else low[1:]).translate(_ZEROS)
+        if digit == high[0]:
+            high = high[1:]
+        elif digit < high[0]:
+            high = _nines(high[1:])
+        elif high.find(".") > 1:  # After one that is too large, only a shorter one will do.
+            high = _nines(high[2:])
+        else:
+            return None
+        return _Rest(low, high) if (len(low), low) <= (len(high), high) else None
+
+
+class Numerals(NamedTuple):
+    """From `low` to `high`, which are counted in units of the last of `decimals` places.
+
+    A numeral has up to so many decimals, and then up to `zeros` more that are zero. It has no
+    leading zero, and there is no negative zero.
+    """
+
+    low: int
+    high: int
+    decimals: int
+    zeros: int
+
+    def may_end(self) -> bool:
+        return False
+
+    def steps(self) -> Iterator[tuple[CharSet, _Rest]]:
+        if negative := self._magnitudes(max(-self.high, 1), -self.low):
+            yield _MINUS, negative
+        if others := self._magnitudes(max(self.low, 0), self.high):
+            yield from others.steps()
+
+    def _magnitudes(self, low: int, high: int) -> _Rest | None:
+        return _Rest(self._written(low), self._written(high), True) if low <= high else None
+
+    def _written(self, units: int) -> str:
+        digits = str(units).zfill(self.decimals + 1)
+        point = len(digits) - self.decimals
+        return f"{digits[:point]}.{digits[point:]}{'_' * self.zeros}"
+
+
+def automaton(numerals: Numerals) -> Automaton:
+    start: Numerals | _Rest = numerals
+    return explore(start, lambda state: state.steps(), lambda state: state.may_end())
+
+
+def ways(state: Numerals | _Rest, grammar: Grammar) -> Rule:
+    """The alternatives of a rule for all that may follow a state."""
+
+    def rule(rest: _Rest) -> Ref:
+        return grammar.rule(rest, lambda: ways(rest, grammar))
+
+    onward: Rule = [(chars, rule(rest)) for chars, rest in state.steps()]
+    return [("",), *onward] if state.may_end() else onward
+
+
+def _nines(digits: str) -> str:
+    return digits.translate(_NINES)
