@@ -15,10 +15,20 @@ from gramway.constraints.grammar import Atom, Once, Ref, Repeat, Rule, Tokens, T
 
 UNROLLED = 8  # Counts up to this are printed as one rule for each position.
 INLINED = 16  # A loop takes in at most this many of its item's alternatives.
+LONG = 40  # The end of a longer text is printed as a rule of its own.
 UNREACHABLE = 10**9  # No context holds this many of anything, and XGrammar counts in 32 bits.
 
 
-Key = Ref | Repeat
+@dataclass(frozen=True, slots=True)
+class _Count:
+    """An item exactly so many times, or else any number of times up to that."""
+
+    item: Ref
+    times: int
+    exactly: bool
+
+
+Key = Ref | Repeat | _Count | str
 
 
 @dataclass
@@ -34,7 +44,7 @@ class Printer:
     def __init__(self, rules: Mapping[int, Rule]) -> None:
         self._rules = rules
         self._lines: dict[Key, _Line] = {}
-        self._loops: dict[Repeat, str] = {}
+        self._names: dict[Key, str] = {}
         self._line, self._exact = _Line(), True
         self.has_tokens = False
 
@@ -54,14 +64,20 @@ class Printer:
 
     def _write(self, key: Key) -> None:
         self._line = self._lines[key] = _Line()
-        rule = self._unroll(key) if isinstance(key, Repeat) else self._rules[key]
-        body = " | ".join([" ".join(map(self._atom, way)).strip() or '""' for way in rule])
+        if isinstance(key, str):
+            ways = [_literal(key)]
+        elif isinstance(key, _Count):
+            ways = self._blocks(key)
+        else:
+            rule = self._unroll(key) if isinstance(key, Repeat) else self._rules[key]
+            ways = [" ".join(map(self._atom, way)) for way in rule]
+        body = " | ".join([way.strip() or '""' for way in ways])
         self._line.text = f"{self._name(key)} ::= {body}"
 
     def _name(self, key: Key) -> str:
         if isinstance(key, Ref):
             return f"r{key}"
-        return self._loops.setdefault(key, f"loop{len(self._loops)}")
+        return self._names.setdefault(key, f"part{len(self._names)}")
 
     def _use(self, key: Key) -> str:
         self._line.uses.append(key)
@@ -74,7 +90,7 @@ class Printer:
                 return _class(rule[0][0])
             return self._use(atom)
         if isinstance(atom, str):
-            return _literal(atom)
+            return _literal(atom) if len(atom) <= LONG else self._split(atom)
         if isinstance(atom, CharSet):
             return _class(atom)
         if isinstance(atom, Once):
@@ -85,9 +101,10 @@ class Printer:
         if isinstance(atom, Tokens):
             self.has_tokens = True
             return f"{'Exclude' * atom.negated}Token({', '.join(map(str, sorted(atom.ids)))})"
-        return self._repeat(atom.item, atom.least, atom.most)
+        return self._repeat(atom)
 
-    def _repeat(self, item: Ref, least: int, most: int | None) -> str:
+    def _repeat(self, repeat: Repeat) -> str:
+        item, least, most = repeat.item, repeat.least, repeat.most
         if most == 0 or not self._rules[item]:
             return ""
         if most is not None and most > UNREACHABLE:
@@ -97,12 +114,38 @@ class Printer:
         self._line.varies = True
         if not self._exact:
             return self._use(Repeat(item, min(least, 1), None))
-        # XGrammar's own {m,n} is ambiguous when m is large, so the fixed part stands alone.
-        name = self._use(item)
-        fixed = f"{name}{{{least}}}" if least else ""
+        count = self._count if repeat.unambiguous else self._braced
         if most is None:
-            return f"{fixed} {self._repeat(item, 0, None)}"
-        return fixed if most == least else f"{fixed} {name}{{0,{most - least}}}"
+            return f"{count(item, least, True)} {self._use(Repeat(item, 0, None))}"
+        # XGrammar's own {m,n} is ambiguous when m is large, so the fixed part stands alone.
+        return f"{count(item, least, True)} {count(item, most - least, False)}"
+
+    def _braced(self, item: Ref, times: int, exactly: bool) -> str:
+        """XGrammar makes over a hundred rules of each such count."""
+        return f"{self._use(item)}{{{times if exactly else 0},{times}}}" if times else ""
+
+    def _count(self, item: Ref, times: int, exactly: bool) -> str:
+        if times == 1 and exactly:
+            return self._atom(item)
+        return self._use(_Count(item, times, exactly)) if times else ""
+
+    def _blocks(self, count: _Count) -> list[str]:
+        """Count in blocks of 1, 2, 4... items, which all the counts of an item share.
+
+        Up to 100 is up to 63, or else 64 and then up to 36. If the item were ambiguous, a block
+        could start almost anywhere, and the matcher would have to follow every such block.
+        """
+        item, times, exactly = count.item, count.times, count.exactly
+        block = 2 ** ((times - 1 if exactly else times).bit_length() - 1)
+        longer = f"{self._count(item, block, True)} {self._count(item, times - block, exactly)}"
+        return [longer] if exactly else [self._count(item, block - 1, False), longer]
+
+    def _split(self, text: str) -> str:
+        """XGrammar goes through a whole rule again for each character that alternatives share.
+
+        The beginning stays in place, since a mask pays for each rule that some token enters.
+        """
+        return f"{_literal(text[: LONG // 2])} {self._use(text[LONG // 2 :])}"
 
     def _unroll(self, repeat: Repeat) -> Rule:
         rest = Repeat(repeat.item, max(repeat.least - 1, 0), reduced(repeat.most))

@@ -36,6 +36,7 @@ class Repeat:
     item: Ref
     least: int
     most: int | None
+    unambiguous: bool = False  # Whether it is known that a text splits into items in only one way.
 
 
 @dataclass(frozen=True, slots=True)

@@ -169,7 +169,8 @@ class Writer:
         spare = reduced(most, tail)
 
         def run(item: Ref, times: int, longest: int, left: int) -> Sequence:
-            repeat = Repeat(item, times, times if spare is None else spare // longest)
+            limit = times if spare is None else spare // longest
+            repeat = Repeat(item, times, limit, unambiguous=True)
             return repeat, self._counted(automaton, hub, left, None if most is None else tail)
 
         if hub in automaton.loops:

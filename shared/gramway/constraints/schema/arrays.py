@@ -108,7 +108,7 @@ class Arrays:
             else:
                 least, most = max(shape.least - length - 1, 0), reduced(shape.most, length + 1)
                 another = self._grammar.group(self._item(shape, shape.rest, length + 1))
-                yield (*first, Repeat(another, least, most), self._closing)
+                yield (*first, Repeat(another, least, most, unambiguous=True), self._closing)
 
         return self._grammar.rule((self, shape, length), body)
 
