@@ -59,6 +59,11 @@ def nested(depth: int) -> object:
     return {"type": "object", "properties": {"a": inner}, "required": ["a"]}
 
 
+def tagged(tag: str) -> object:
+    properties = {"kind": {"const": tag}, "note": text(0), "count": {"type": "integer"}}
+    return {"type": "object", "properties": properties, "required": ["kind"]}
+
+
 def tools(count: int) -> Calls:
     offered = (
         Tool(name, "", record(3 + i % 6, text, 2)) for i, name in enumerate(words(count, 12))
@@ -69,17 +74,24 @@ def tools(count: int) -> Calls:
 CASES: dict[str, Callable[[], Constraint | Calls]] = {
     "enum of codes": lambda: schema({"enum": skus(VALUES)}),
     "enum of long texts": lambda: schema({"enum": words(VALUES, 96)}),
+    "enum of texts that end alike": lambda: schema(
+        {"enum": [each + words(1, 88)[0] for each in words(VALUES, 8)]}
+    ),
     "enum of Chinese words": lambda: schema(
         {"enum": words(VALUES, 3, "".join(map(chr, range(0x4E00, 0x9FA0))))}
     ),
     "enum of integers": lambda: schema({"enum": [*range(VALUES)]}),
     "enum of objects": lambda: schema({"enum": [{"id": each} for each in skus(VALUES)]}),
     "oneOf constants": lambda: schema({"oneOf": [{"const": each} for each in skus(VALUES)]}),
+    "oneOf objects": lambda: schema({"oneOf": [*map(tagged, skus(PROPERTIES // 3))]}),
     "set of codes": lambda: schema(
         {"type": "array", "items": {"enum": skus(VALUES)}, "uniqueItems": True, "minItems": 5}
     ),
     "choice of codes": lambda: Choice(tuple(skus(BYTES // 10 - 1000))),
     "choice of long texts": lambda: Choice(tuple(words(BYTES // 100, 96))),
+    "choice of texts that begin alike": lambda: Choice(
+        tuple(words(1, 6000)[0] + each for each in words(10, 8))
+    ),
     "GBNF of codes": lambda: Gbnf("root ::= " + " | ".join(map(json.dumps, skus(BYTES // 15)))),
     "regex of codes": lambda: Regex("|".join(skus(VALUES))),
     "regex of long texts": lambda: Regex("|".join(words(BYTES // 100, 96))),

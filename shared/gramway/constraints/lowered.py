@@ -63,7 +63,7 @@ def finished(
     if long := [number for number, length in lengths.items() if length > MAX_NEEDED]:
         place = grammar.places[min(long, key=lengths.__getitem__)]
         raise too_complex(place, f"it needs over {MAX_NEEDED:,} characters")
-    factor(rules)
+    factor(rules, grammar.duties)
     printer = Printer(rules)
     exact, wide = printer.print(root, exact=True), printer.print(root, exact=False)
     if len(exact) > MAX_PRINTED:

@@ -49,8 +49,8 @@ class Layout:
 
     def lower(self, grammar: Grammar) -> Ref:
         """The rule for what follows the opening brace."""
-        inside = grammar.rule(self, lambda: _Lowering(self, grammar).onward(0, 0, ""))
-        return grammar.guarded(Scope(), inside) if self.guarded else inside
+        lowering = _Lowering(self, grammar)
+        return lowering.scoped(0, grammar.rule(self, lambda: lowering.onward(0, 0, "")))
 
 
 class _Lowering:
@@ -78,7 +78,7 @@ class _Lowering:
         if not within(count + 1, 0, self.most):
             return
         if not may_end:
-            yield (*self.member(stop, comma), self.state(stop + 1, count))
+            yield (*self.member(stop, comma), self.scoped(stop + 1, self.state(stop + 1, count)))
         if not self.is_free(count + 1):
             yield from self.in_order(index, stop, count, comma)
         elif count < len(self.members):
@@ -92,6 +92,14 @@ class _Lowering:
             )
             more = Repeat(another, 0, reduced(self.most, count + 1))
             yield (comma, self.grammar.group((self.other, more, self.closing)))
+
+    def scoped(self, index: int, rest: Ref) -> Ref:
+        """The guard's memory starts at the first optional member.
+
+        So the objects of a union can share a trie over their first members.
+        """
+        starts = self.guarded and index == self.optional[0]
+        return self.grammar.guarded(Scope(), rest) if starts else rest
 
     def is_free(self, count: int) -> bool:
         """Whether optional members may come in any order, after `count` members.

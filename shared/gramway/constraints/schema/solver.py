@@ -1,11 +1,12 @@
 """Work a term out into a union of shapes, by intersection and complement."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from gramway.constraints.faults import TooLargeError, too_complex
 from gramway.constraints.schema.meet import meet
+from gramway.constraints.schema.tags import TagIndex
 from gramway.constraints.schema.terms import (
     TRUE,
     WHOLE_KINDS,
@@ -47,7 +48,6 @@ class Solver:
         self.shapes = cache(self._shapes)
         self.admits = cache(self._admits)
         self.parts: Callable[[Term], tuple[Term, ...]] = cache(conjuncts)
-        self._tags = cache(self._find_tags)
 
     def _shapes(self, term: Term) -> list[Shape]:
         return [found for whole in WHOLE_KINDS.values() for found in self.refine(whole, term)]
@@ -166,10 +166,12 @@ class Solver:
                         by_value[value].append(number)
                 else:
                     by_shape.append((number, each))
+        tags = TagIndex([each for _, each in by_shape], self.parts)
         found = []
         for number, part in enumerate(term.parts):
             for each in self.refine(shape, part):
-                rivals = {n for n, other in by_shape if n != number and self._may_meet(each, other)}
+                near = (by_shape[index] for index in tags.matching(each))
+                rivals = {n for n, other in near if n != number and self._may_meet(each, other)}
                 values = each.values if isinstance(each, Constants) else by_value
                 rivals.update(n for value in values for n in by_value[value] if n != number)
                 others = [negate(term.parts[n]) for n in sorted(rivals)]
@@ -177,27 +179,12 @@ class Solver:
         return self._union(shape, found)
 
     def _may_meet(self, a: Shape, b: Shape) -> bool:
-        if isinstance(a, Object) and isinstance(b, Object):
-            ours, theirs = self._tags(a), self._tags(b)
-            if any(ours[name].isdisjoint(theirs[name]) for name in ours if name in theirs):
-                return False
         self._spend(1, a)
         try:
             both = meet(a, b)
         except TooLargeError:
             return True
         return both is not None and self.is_viable(both)
-
-    def _find_tags(self, shape: Object) -> Mapping[str, set[Scalar]]:
-        """The required members that can only be constants, as in a discriminated union."""
-        tags = {}
-        for name in shape.required:
-            for part in self.parts(shape.fields.get(name, TRUE)):
-                if isinstance(part, Atom) and part.kind is None:
-                    constants = [each for each in part.holds if isinstance(each, Constants)]
-                    if len(constants) == len(part.holds):
-                        tags[name] = {value for each in constants for value in each.values}
-        return tags
 
     def _spend(self, steps: int, shape: Shape | None = None) -> None:
         self._steps -= steps * (1 + len(shape.fields) // 16 if isinstance(shape, Object) else 1)
