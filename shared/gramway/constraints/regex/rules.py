@@ -4,9 +4,12 @@ Rules count without unrolling and need not be deterministic, but they can't look
 another pattern or be negated.
 """
 
-from gramway.constraints.charset import ANY
+from collections.abc import Iterable
+from itertools import groupby
+
+from gramway.constraints.charset import ANY, CharSet
 from gramway.constraints.faults import UnmaskableError
-from gramway.constraints.grammar import Repeat, Rule, Sequence
+from gramway.constraints.grammar import Atom, Repeat, Rule, Sequence
 from gramway.constraints.regex.syntax import END, START, Concat, Counted, Either, Node, OneOf, parse
 from gramway.constraints.writer import Writer
 
@@ -29,11 +32,27 @@ def _sequence(node: Node, writer: Writer) -> Sequence:
     group = writer.grammar.group
     match node:
         case OneOf(chars):
-            return (group(*writer.spell(chars)),)
+            return (_character(chars, writer),)
         case Concat(parts):
-            return tuple(atom for part in parts for atom in _sequence(part, writer))
+            return _joined(atom for part in parts for atom in _sequence(part, writer))
         case Either(parts):
             return (group(*(_sequence(part, writer) for part in parts)),)
         case Counted(item, least, most):
             return (Repeat(group(_sequence(item, writer)), least, most),)
     raise UnmaskableError("a lookaround in so large a pattern")
+
+
+def _character(chars: CharSet, writer: Writer) -> Atom:
+    """As plain text where it can be, so that a list of words becomes a trie."""
+    spellings = writer.spell(chars)
+    if spellings == [(chars,)] and len(chars) == 2 and chars[1] == chars[0] + 1:
+        return chr(chars[0])
+    return writer.grammar.group(*spellings)
+
+
+def _joined(atoms: Iterable[Atom]) -> Sequence:
+    joined: list[Atom] = []
+    for kind, run in groupby(atoms, type):
+        alike = list(run)
+        joined += ["".join(map(str, alike))] if kind is str else alike
+    return tuple(joined)

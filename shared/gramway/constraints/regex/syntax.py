@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from gramway.constraints.charset import ANY, NONE, CharSet
 from gramway.constraints.faults import UnmaskableError
@@ -53,6 +54,9 @@ END = Ahead(OneOf(ANY), negated=True)
 
 _GROUP = re.compile(r"\((?:\?(?:(<?[=!])|<[^>]*>|([ims]*)-?([ims]*):))?")
 _QUANTIFIER = re.compile(r"(?:([*+?])|\{(\d+)(,?)(\d*)\})\??")
+_PLAIN = re.compile(
+    r"(?:[^\\^$.*+?()\[\]{}|\ud800-\udfff](?![*+?{]))+"
+)  # Each stands for itself, once.
 _ANCHOR = re.compile(r"[$^]|\\[bB]")
 _CHARACTER = re.compile(
     r"\\(?:u(?P<high>[dD][89abAB]\w\w)\\u(?P<low>[dD][c-fC-F]\w\w)"
@@ -77,8 +81,11 @@ class _Parser(Scanner):
         return parts[0] if len(parts) == 1 else Either(tuple(parts))
 
     def concat(self, flags: frozenset[str]) -> Node:
-        parts = []
+        parts: list[Node] = []
         while self.peek() not in ("", "|", ")"):
+            if plain := self.take(_PLAIN):
+                parts += (_plain(character, flags) for character in plain[0])
+                continue
             node = self.atom(flags)
             if count := self.take(_QUANTIFIER):
                 sign, *braced = count.groups()
@@ -125,6 +132,11 @@ class _Parser(Scanner):
         else:
             point = ord(_CONTROLS.get(found["escaped"], found[0][-1]))
         return CharSet((point, point + 1))
+
+
+@lru_cache(maxsize=4096)
+def _plain(character: str, flags: frozenset[str]) -> OneOf:
+    return OneOf(_cased(CharSet.of(character), flags))
 
 
 def _cased(chars: CharSet, flags: frozenset[str]) -> CharSet:
