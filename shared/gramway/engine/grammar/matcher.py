@@ -121,7 +121,17 @@ class Matcher:
                 guard = guard.after(self._vocabulary.pieces[piece], piece)
             if not guard:
                 return None
-        return Matcher(self._vocabulary, self._exact, self._wide, path, guard)
+        following = Matcher(self._vocabulary, self._exact, self._wide, path, guard)
+        following._forced = self._forced_after(piece)
+        return following
+
+    def _forced_after(self, piece: Piece) -> str | None:
+        """What a piece leaves of the forced text, if that is known. A long one is slow to find."""
+        if not self._forced:
+            return None
+        text = piece if isinstance(piece, str) else self._vocabulary.spelling(piece)
+        is_within = self._forced.startswith(text) and "\ufffd" not in text
+        return (self._forced[len(text) :] or None) if is_within else None
 
     def _fill(self, parser: "_Parser") -> Mask:
         size = len(self._vocabulary.pieces)
