@@ -31,7 +31,7 @@ class _Count:
 Key = Ref | Repeat | _Count | str
 
 
-@dataclass
+@dataclass(slots=True)
 class _Line:
     """A rule in print, and the rules that it names."""
 
@@ -53,16 +53,17 @@ class Printer:
         queue: list[Key] = [root]
         texts, seen = [f"root ::= r{root}"], set(queue)
         for key in queue:
-            if key not in self._lines or self._lines[key].varies:
-                self._write(key)
-            texts.append(self._lines[key].text)
-            for used in self._lines[key].uses:
+            line = self._lines.get(key)
+            if line is None or line.varies:
+                line = self._write(key)
+            texts.append(line.text)
+            for used in line.uses:
                 if used not in seen:
                     seen.add(used)
                     queue.append(used)
         return "\n".join(texts) + "\n"
 
-    def _write(self, key: Key) -> None:
+    def _write(self, key: Key) -> _Line:
         self._line = self._lines[key] = _Line()
         if isinstance(key, str):
             ways = [_literal(key)]
@@ -73,6 +74,7 @@ class Printer:
             ways = [" ".join(map(self._atom, way)) for way in rule]
         body = " | ".join([way.strip() or '""' for way in ways])
         self._line.text = f"{self._name(key)} ::= {body}"
+        return self._line
 
     def _name(self, key: Key) -> str:
         if isinstance(key, Ref):
@@ -86,9 +88,10 @@ class Printer:
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Ref):
             rule = self._rules[atom]
-            if len(rule) == 1 and len(rule[0]) == 1 and isinstance(rule[0][0], CharSet):
-                return _class(rule[0][0])
-            return self._use(atom)
+            if len(rule) == 1 and len(rule[0]) == 1 and isinstance(rule[0][0], (CharSet, str)):
+                return self._atom(rule[0][0])
+            self._line.uses.append(atom)
+            return f"r{atom}"
         if isinstance(atom, str):
             return _literal(atom) if len(atom) <= LONG else self._split(atom)
         if isinstance(atom, CharSet):

@@ -64,7 +64,9 @@ def over_limit(what: str, limit: int, flag: str) -> GramwayError:
 
 def child(pointer: str, *steps: str | int) -> str:
     """The JSON pointer to a place below `pointer`."""
-    return pointer + "".join(f"/{str(s).replace('~', '~0').replace('/', '~1')}" for s in steps)
+    for step in steps:
+        pointer += "/" + str(step).replace("~", "~0").replace("/", "~1")
+    return pointer
 
 
 @contextmanager

@@ -7,7 +7,6 @@ import heapq
 from collections import defaultdict, deque
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import NamedTuple
 
 from gramway.constraints.charset import CharSet
@@ -147,7 +146,10 @@ def prune(rules: Mapping[int, Rule]) -> Pruned:
         for sequence in rule:
             length = needs = 0
             for atom in sequence:
-                if isinstance(atom, str):
+                if type(atom) is Ref:
+                    waiting[atom].append((len(owners), 1))
+                    needs += 1
+                elif isinstance(atom, str):
                     length += len(atom)
                 elif isinstance(atom, (CharSet, Tokens)):
                     length += 1
@@ -171,13 +173,17 @@ def prune(rules: Mapping[int, Rule]) -> Pruned:
                     heapq.heappush(ready, (lengths[i], owners[i]))
     kept: dict[int, Rule] = {}
     longest = dict(shortest)
-    measured = zip(lengths, missing, strict=True)
+    end = 0
     for number, rule in rules.items():
-        own = zip(rule, measured, strict=False)
-        if ways := [(length, way) for way, (length, needs) in own if not needs]:
-            ways.sort(key=itemgetter(0))
-            longest[number] = ways[-1][0]
-        kept[number] = [way for _, way in ways]
+        start, end = end, end + len(rule)
+        if len(rule) == 1:
+            kept[number] = [] if missing[start] else rule
+        elif ways := [i for i in range(start, end) if not missing[i]]:
+            ways.sort(key=lengths.__getitem__)
+            longest[number] = lengths[ways[-1]]
+            kept[number] = [rule[i - start] for i in ways]
+        else:
+            kept[number] = []
     return Pruned(kept, shortest, longest)
 
 
@@ -187,9 +193,11 @@ def reachable(rules: Mapping[int, Rule] | list[Rule], root: Ref) -> dict[int, Ru
     for number in todo:
         for sequence in rules[number]:
             for atom in sequence:
-                if isinstance(atom, (Repeat, TwoForms)):
-                    atom = atom.item if isinstance(atom, Repeat) else atom.exact
-                if isinstance(atom, Ref) and atom not in found:
+                if type(atom) is Repeat:
+                    atom = atom.item
+                elif type(atom) is TwoForms:
+                    atom = atom.exact
+                if type(atom) is Ref and atom not in found:
                     found[int(atom)] = rules[atom]
                     todo.append(atom)
     return found

@@ -5,7 +5,8 @@ another pattern or be negated.
 """
 
 from collections.abc import Iterable
-from itertools import groupby
+from functools import cache, partial
+from itertools import chain, groupby
 
 from gramway.constraints.charset import ANY, CharSet
 from gramway.constraints.faults import UnmaskableError
@@ -18,31 +19,31 @@ _ANYTHING = Counted(OneOf(ANY), 0, None)
 
 def lower(pattern: str, writer: Writer, *, whole: bool) -> Rule:
     """Raises UnmaskableError if the pattern looks around, other than by its outer anchors."""
+    group, character = writer.grammar.group, cache(partial(_character, writer))
+
+    def sequence(node: Node) -> Sequence:
+        match node:
+            case OneOf():
+                return (character(node.chars),)
+            case Concat(parts):
+                return _joined(chain.from_iterable(map(sequence, parts)))
+            case Either(parts):
+                return (group(*map(sequence, parts)),)
+            case Counted(item, least, most):
+                return (Repeat(group(sequence(item)), least, most),)
+        raise UnmaskableError("a lookaround in so large a pattern")
+
     tree, rule = parse(pattern), []
     for branch in tree.parts if isinstance(tree, Either) else [tree]:
         parts = branch.parts if isinstance(branch, Concat) else (branch,)
         padding = () if whole else (_ANYTHING,)
         parts = parts[1:] if parts[:1] == (START,) else padding + parts
         parts = parts[:-1] if parts[-1:] == (END,) else parts + padding
-        rule.append((*_sequence(Concat(parts), writer), writer.end))
+        rule.append((*sequence(Concat(parts)), writer.end))
     return rule
 
 
-def _sequence(node: Node, writer: Writer) -> Sequence:
-    group = writer.grammar.group
-    match node:
-        case OneOf(chars):
-            return (_character(chars, writer),)
-        case Concat(parts):
-            return _joined(atom for part in parts for atom in _sequence(part, writer))
-        case Either(parts):
-            return (group(*(_sequence(part, writer) for part in parts)),)
-        case Counted(item, least, most):
-            return (Repeat(group(_sequence(item, writer)), least, most),)
-    raise UnmaskableError("a lookaround in so large a pattern")
-
-
-def _character(chars: CharSet, writer: Writer) -> Atom:
+def _character(writer: Writer, chars: CharSet) -> Atom:
     """As plain text where it can be, so that a list of words becomes a trie."""
     spellings = writer.spell(chars)
     if spellings == [(chars,)] and len(chars) == 2 and chars[1] == chars[0] + 1:

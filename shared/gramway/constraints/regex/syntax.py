@@ -68,6 +68,7 @@ _SHORTHANDS = {"d": classes.DIGIT, "w": classes.WORD, "s": classes.SPACE}
 _CONTROLS = {"t": "\t", "n": "\n", "v": "\v", "f": "\f", "r": "\r", "0": "\0", "b": "\b"}
 
 
+@lru_cache(maxsize=1)  # A large pattern is parsed for an automaton, and then again for rules.
 def parse(pattern: str) -> Node:
     engine(pattern)
     return _Parser(respell(pattern)).either(frozenset())

@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 def meet(a: Shape, b: Shape) -> Shape | None:
     """None if it is plainly empty, and `a` itself if `b` plainly adds nothing."""
+    if a is b:
+        return a
     both: Shape | None
     match a, b:
         case Constants(), _:
@@ -151,11 +153,12 @@ def _objects(a: Object, b: Object) -> Object | None:
     )
     if not within(max(both.least, len(required)), 0, both.most):
         return None
-    if any(name in required and fields.get(name) is FALSE for name in (*b.fields, *b.required)):
-        return None
+    for name in required:
+        if fields.get(name) is FALSE:
+            return None
     return a if vars(both).items() <= vars(a).items() else both
 
 
 def _joined(a: tuple[T, ...], b: tuple[T, ...]) -> tuple[T, ...]:
     """In order, with no repeats."""
-    return tuple(dict.fromkeys(a + b))
+    return tuple(dict.fromkeys(a + b)) if a and b else a or b

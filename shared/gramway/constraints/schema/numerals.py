@@ -6,6 +6,7 @@ the ranges of one schema share most of their rules.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -102,7 +103,7 @@ class Numerals(NamedTuple):
 
 def automaton(numerals: Numerals) -> Automaton:
     start: Numerals | _Rest = numerals
-    return explore(start, lambda state: state.steps(), lambda state: state.may_end())
+    return explore(start, _steps, lambda state: state.may_end())
 
 
 def ways(state: Numerals | _Rest, grammar: Grammar) -> Rule:
@@ -111,8 +112,13 @@ def ways(state: Numerals | _Rest, grammar: Grammar) -> Rule:
     def rule(rest: _Rest) -> Ref:
         return grammar.rule(rest, lambda: ways(rest, grammar))
 
-    onward: Rule = [(chars, rule(rest)) for chars, rest in state.steps()]
+    onward: Rule = [(chars, rule(rest)) for chars, rest in _steps(state)]
     return [("",), *onward] if state.may_end() else onward
+
+
+@lru_cache(maxsize=4096)
+def _steps(state: Numerals | _Rest) -> list[tuple[CharSet, _Rest]]:
+    return list(state.steps())
 
 
 def _nines(digits: str) -> str:

@@ -106,6 +106,8 @@ class Objects:
 
     def _groups(self, shape: Object, closed: bool) -> list[Members]:
         """The names that the shape doesn't mention, grouped by what their values must satisfy."""
+        if closed and all(rule.value is FALSE for rule in shape.every):
+            return []
         mentioned = atoms.constants("#", {**shape.fields, **shape.required})
         rules = sorted(shape.every, key=lambda rule: rule.value is not FALSE)
         groups: list[tuple[Members, bool]] = [(Members(_STRING, TRUE), False)]

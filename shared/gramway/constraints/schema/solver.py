@@ -50,23 +50,28 @@ class Solver:
         self.parts: Callable[[Term], tuple[Term, ...]] = cache(conjuncts)
 
     def _shapes(self, term: Term) -> list[Shape]:
-        return [found for whole in WHOLE_KINDS.values() for found in self.refine(whole, term)]
+        wholes: Iterable[Shape] = WHOLE_KINDS.values()
+        match self.parts(term):
+            case (Atom(kind=None, holds=holds), *_):  # A type or an enum rules out whole kinds.
+                kinds = {shape.kind for shape in holds}
+                wholes = [whole for whole in wholes if whole.kind in kinds]
+        return [found for whole in wholes for found in self.refine(whole, term)]
 
     def _admits(self, names: Term, name: str) -> bool:
         return bool(self.refine(Constants("string", {name: None}), names))
 
     def member(self, shape: Object, name: str) -> Term:
         """What the value of the member `name` must satisfy."""
-        covering = (rule.value for rule in shape.every if self.admits(rule.names, name))
+        covering = [rule.value for rule in shape.every if self.admits(rule.names, name)]
         return all_of(shape.fields.get(name, TRUE), *covering)
 
     def is_empty(self, term: Term) -> bool:
         """True only if no value satisfies the term."""
         wide = self.wide
-        if term not in wide._empty:
+        if (empty := wide._empty.get(term)) is None:
             wide._empty[term] = False  # What a recursive schema finds when it meets itself.
-            wide._empty[term] = not any(map(wide.is_viable, wide.shapes(term)))
-        return wide._empty[term]
+            wide._empty[term] = empty = not any(map(wide.is_viable, wide.shapes(term)))
+        return empty
 
     def is_viable(self, shape: Shape) -> bool:
         """False only if no value has the shape."""
@@ -129,6 +134,10 @@ class Solver:
     ) -> list[Shape]:
         shapes = [shape]
         for term in terms:
+            if len(shapes) == 1 and not crowded:
+                if not (shapes := self.refine(shapes[0], term)):
+                    break
+                continue
             found = [self.refine(each, term) for each in shapes]
             if crowded or (len(shapes) > 1 and sum(map(len, found)) > CROWD):
                 found = unsplit(shapes, found) if self.wide is self else thin(shapes, found)

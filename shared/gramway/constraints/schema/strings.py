@@ -3,7 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from gramway.constraints import regex
 from gramway.constraints.automaton import of_words
@@ -97,16 +97,20 @@ def _spell(grammar: Grammar, raw: CharSet, letters: dict[str, str], chars: CharS
 
 def _hex(grammar: Grammar, numbers: CharSet, width: int) -> Ref:
     def body() -> Rule:
-        unit = 16 ** (width - 1)
-        digits: dict[CharSet, list[str]] = defaultdict(list)
-        for digit in range(16):
-            if block := numbers & CharSet((digit * unit, (digit + 1) * unit)):
-                digits[CharSet(n - digit * unit for n in block)] += f"{digit:x}{digit:X}"
+        digits = _first_digits(numbers, width)
         if width == 1:
-            return [(CharSet.of(written),) for written in digits.values()]
-        return [
-            (CharSet.of(written), _hex(grammar, rest, width - 1))
-            for rest, written in digits.items()
-        ]
+            return [(digit,) for digit, _ in digits]
+        return [(digit, _hex(grammar, rest, width - 1)) for digit, rest in digits]
 
     return grammar.rule(("hex", numbers, width), body)
+
+
+@lru_cache(maxsize=4096)
+def _first_digits(numbers: CharSet, width: int) -> list[tuple[CharSet, CharSet]]:
+    """The first digits of some numbers in hex, with the numbers that the other digits may spell."""
+    unit = 16 ** (width - 1)
+    digits: dict[CharSet, list[str]] = defaultdict(list)
+    for digit in range(16):
+        if block := numbers & CharSet((digit * unit, (digit + 1) * unit)):
+            digits[CharSet(n - digit * unit for n in block)] += f"{digit:x}{digit:X}"
+    return [(CharSet.of(written), rest) for rest, written in digits.items()]

@@ -87,10 +87,16 @@ FALSE = Not(TRUE)
 
 
 def all_of(*terms: Term) -> Term:
-    groups = (term.parts if isinstance(term, All) else [term] for term in terms)
-    parts = dict.fromkeys(part for group in groups for part in group)
+    telling = [term for term in terms if term is not TRUE]
+    if len(telling) == 1 and isinstance(telling[0], (Subschema, Atom)):
+        return telling[0]
+    parts: dict[Term, None] = {}
+    for term in telling:
+        parts.update(dict.fromkeys(term.parts if isinstance(term, All) else [term]))
     if FALSE in parts:
         return FALSE
+    if not parts:
+        return TRUE
     return next(iter(parts)) if len(parts) == 1 else All(tuple(parts))
 
 
@@ -100,15 +106,17 @@ def negate(term: Term) -> Term:
 
 def conjuncts(term: Term) -> tuple[Term, ...]:
     """All that must hold. Plain keywords come first, since they rule out many alternatives."""
-    seen: dict[Term, None] = {}
-    stack = [term]
+    plain: list[Term] = []
+    others: list[Term] = []
+    stack, seen = [term], set()
     while stack:
         if (part := stack.pop()) not in seen:
-            seen[part] = None
-            if isinstance(part, Subschema | All):
+            seen.add(part)
+            if isinstance(part, (Subschema, All)):
                 stack += reversed(part.parts)
-    parts = [part for part in seen if not isinstance(part, Subschema | All)]
-    return tuple(sorted(parts, key=lambda part: not isinstance(part, Atom)))
+            else:
+                (plain if isinstance(part, Atom) else others).append(part)
+    return *plain, *others
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,8 @@ from gramway.constraints.schema.terms import (
 )
 from gramway.constraints.writer import Writer
 
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
 
 class Values:
     """A subclass can spell values in another way, as some models do in their tool calls."""
@@ -48,14 +50,14 @@ class Values:
     def constant(self, value: Scalar) -> Sequence:
         if isinstance(value, Decimal):
             return (f"{value:f}",)
-        return (json.dumps(value, ensure_ascii=False),)
+        return (_encode(value),)
 
     def string(self, shape: String) -> Rule:
         return self._strings.lower(shape)
 
     def key(self, name: str) -> Atom:
         """All that comes before a member's value."""
-        return json.dumps(name, ensure_ascii=False) + ": "
+        return _encode(name) + ": "
 
     def keys(self, names: String) -> Rule:
         """Like `key`, for names that the model chooses."""
