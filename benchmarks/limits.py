@@ -64,6 +64,10 @@ def tagged(tag: str) -> object:
     return {"type": "object", "properties": properties, "required": ["kind"]}
 
 
+def untagged(name: str) -> object:
+    return {"type": "object", "properties": {name: text(0), f"{name}_count": {"type": "integer"}}}
+
+
 def tools(count: int) -> Calls:
     offered = (
         Tool(name, "", record(3 + i % 6, text, 2)) for i, name in enumerate(words(count, 12))
@@ -84,6 +88,9 @@ CASES: dict[str, Callable[[], Constraint | Calls]] = {
     "enum of objects": lambda: schema({"enum": [{"id": each} for each in skus(VALUES)]}),
     "oneOf constants": lambda: schema({"oneOf": [{"const": each} for each in skus(VALUES)]}),
     "oneOf objects": lambda: schema({"oneOf": [*map(tagged, skus(PROPERTIES // 3))]}),
+    "anyOf objects with no tag": lambda: schema(
+        {"anyOf": [*map(untagged, words(PROPERTIES // 2, 6))]}
+    ),
     "set of codes": lambda: schema(
         {"type": "array", "items": {"enum": skus(VALUES)}, "uniqueItems": True, "minItems": 5}
     ),
@@ -97,6 +104,9 @@ CASES: dict[str, Callable[[], Constraint | Calls]] = {
     "regex of long texts": lambda: Regex("|".join(words(BYTES // 100, 96))),
     "long constant": lambda: schema({"const": words(1, 900_000)[0]}),
     "optional properties": lambda: record(PROPERTIES, text),
+    "optional properties and others": lambda: JsonSchema(
+        record(PROPERTIES, text).source, strict=True, extra_properties=True
+    ),
     "required properties": lambda: record(PROPERTIES, text, 1),
     "mixed properties": lambda: record(PROPERTIES, text, 2),
     "bounded integers": lambda: record(
@@ -104,6 +114,9 @@ CASES: dict[str, Callable[[], Constraint | Calls]] = {
     ),
     "bounded numbers": lambda: record(
         PROPERTIES, lambda i: {"type": "number", "minimum": i / 4, "maximum": 7 * i + 100}, 1
+    ),
+    "bounded prices": lambda: record(
+        PROPERTIES, lambda i: {"type": "number", "maximum": 7 * i + 100, "multipleOf": 0.01}, 1
     ),
     "bounded strings": lambda: record(
         PROPERTIES, lambda i: {"type": "string", "maxLength": i + 1}, 1

@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import pairwise
 
 
 class CharSet(tuple[int, ...]):
@@ -55,8 +54,12 @@ def _union(a: CharSet, b: CharSet) -> CharSet:
 
 @lru_cache(maxsize=1 << 16)
 def _overlap(a: CharSet, b: CharSet, inside: bool) -> CharSet:
-    pieces = pairwise(sorted({*a, *b}))
-    return CharSet.spanning((i, end - 1) for i, end in pieces if a.has(i) and b.has(i) == inside)
+    flips: list[int] = []
+    for point in sorted({*a, *b}):
+        is_in = bisect_right(a, point) % 2 and bisect_right(b, point) % 2 == inside
+        if is_in != len(flips) % 2:
+            flips.append(point)
+    return CharSet(flips)
 
 
 def span(first: str, last: str) -> CharSet:

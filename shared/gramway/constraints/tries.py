@@ -1,19 +1,20 @@
 """Turn a long list of alternatives into a trie, in which each common beginning is written once.
 
 A matcher follows every alternative that fits the text so far. With 10,000 that all begin "SKU-",
-one mask would take minutes.
+one mask would take minutes. The beginning may lie in other rules, as it does in a union of objects.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Container, Hashable
 from itertools import count
 from typing import NamedTuple
 
 from gramway.constraints.grammar import Once, Ref, Rule, Sequence
 
 FEW = 16  # A rule with no more alternatives than this is left as it is.
-MAX_OPENED = 64  # How many rules are written out in place, for one alternative.
-MAX_ADDED = 128  # How many of their characters are enough at one time.
+MANY = 64  # If more alternatives than this begin with different rules, those rules are spread out.
+# An alternative takes in at most so many rules, and stops once it has gained so many characters.
+MAX_OPENED, MAX_ADDED = 64, 128
 
 
 class _Way(NamedTuple):
@@ -35,31 +36,74 @@ class _Way(NamedTuple):
 
 def factor(rules: dict[int, Rule], guarded: Container[int]) -> None:
     """Rewrite the rules in place. Alternatives keep the order of their first members."""
-    numbers = count(max(rules) + 1)
     todo = [(number, [*map(_cut, rule)], 0) for number, rule in rules.items() if len(rule) > FEW]
     if not todo:
         return
-    plain = {n: rule[0] for n, rule in rules.items() if len(rule) == 1 and n not in guarded}
+    numbers = count(max(rules) + 1)
+    opener = _Opener({number: rule for number, rule in rules.items() if number not in guarded})
     for number, ways, skipped in todo:
-        if len(ways) <= FEW:
-            rules[number] = [way.joined(skipped) for way in ways]
-            continue
-        groups: dict[Hashable, list[_Way]] = defaultdict(list)
-        for index, way in enumerate(ways):
-            if len(way.text) == skipped:
-                way = _extended(way, plain)
-            groups[way.next(skipped) or index].append(way)
-        rules[number] = []
-        for group in groups.values():
+        rule: Rule = []
+        for group in opener.groups(ways, skipped) if len(ways) > FEW else ([way] for way in ways):
             if len(group) == 1:
-                rules[number].append(group[0].joined(skipped))
-            elif len(common := common_start([way.text for way in group])) > skipped:
-                todo.append((rest := Ref(next(numbers)), group, len(common)))
-                rules[number].append(_Way(_any_of(group), common, (rest,)).joined(skipped))
+                rule.append(group[0].joined(skipped))
+                continue
+            rest, once = Ref(next(numbers)), _any_of(group)
+            if len(common := common_start([way.text for way in group])) > skipped:
+                if once and len(once.keys) == 1:  # It uses up the key, so it must not come again.
+                    group = [way._replace(once=None) for way in group]
+                todo.append((rest, group, len(common)))
+                rule.append(_Way(once, common, (rest,)).joined(skipped))
             else:
-                tails = [_Way(None, "", way.rest[1:], way.opened) for way in group]
-                todo.append((rest := Ref(next(numbers)), tails, 0))
-                rules[number].append((group[0].rest[0], rest))
+                todo.append((rest, [_Way(None, "", way.rest[1:], way.opened) for way in group], 0))
+                rule.append((group[0].rest[0], rest))
+        rules[number] = list(dict.fromkeys(rule))
+
+
+class _Opener:
+    """Writes out the rules that alternatives begin with, to find what they have in common."""
+
+    def __init__(self, rules: dict[int, Rule]) -> None:
+        self._single = {number: rule[0] for number, rule in rules.items() if len(rule) == 1}
+        # Each of these is spread out only once, so the grammar can't multiply.
+        self._unspread = {number: rule for number, rule in rules.items() if len(rule) > 1}
+
+    def groups(self, ways: list[_Way], skipped: int) -> list[list[_Way]]:
+        """The alternatives by what comes next, after `skipped` characters that they all share."""
+        while True:
+            groups: dict[Hashable, list[_Way]] = defaultdict(list)
+            for index, way in enumerate(ways):
+                if len(way.text) == skipped:
+                    way = self._extended(way)
+                groups[way.next(skipped) or index].append(way)
+            heads = {
+                key: key[0]
+                for key, group in groups.items()
+                if len(group) == 1 and isinstance(key, tuple) and isinstance(key[0], Ref)
+                if key[0] in self._unspread
+            }
+            if len(heads) <= MANY:
+                return list(groups.values())
+            ways = []
+            for key, group in groups.items():
+                ways += self._spread(group[0], heads[key]) if key in heads else group
+
+    def _extended(self, way: _Way) -> _Way:
+        """Go on through the rules that have one alternative."""
+        once, text, rest, opened = way
+        while rest and len(text) < len(way.text) + MAX_ADDED:
+            if isinstance(first := rest[0], str):
+                text, rest = text + first, rest[1:]
+            elif isinstance(first, Once) and not once and text == way.text:
+                once, rest = first, rest[1:]
+            elif isinstance(first, Ref) and first in self._single and opened < MAX_OPENED:
+                rest, opened = self._single[first] + rest[1:], opened + 1
+            else:
+                break
+        return _Way(once, text, rest, opened)
+
+    def _spread(self, way: _Way, first: Ref) -> list[_Way]:
+        """One alternative for each of those of its first rule."""
+        return [way._replace(rest=each + way.rest[1:]) for each in self._unspread.pop(first)]
 
 
 def common_start(texts: list[str]) -> str:
@@ -75,19 +119,6 @@ def _cut(sequence: Sequence) -> _Way:
     while end < len(sequence) and isinstance(sequence[end], str):
         end += 1
     return _Way(once, "".join(map(str, sequence[start:end])), sequence[end:])
-
-
-def _extended(way: _Way, plain: Mapping[int, Sequence]) -> _Way:
-    """Go on into the rules that have one alternative, as objects that begin alike need."""
-    once, text, rest, opened = way
-    while rest and len(text) < len(way.text) + MAX_ADDED:
-        if isinstance(first := rest[0], str):
-            text, rest = text + first, rest[1:]
-        elif isinstance(first, Ref) and first in plain and opened < MAX_OPENED:
-            rest, opened = plain[first] + rest[1:], opened + 1
-        else:
-            break
-    return _Way(once, text, rest, opened)
 
 
 def _any_of(ways: list[_Way]) -> Once | None:

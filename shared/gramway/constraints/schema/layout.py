@@ -48,9 +48,23 @@ class Layout:
         return not all(member.required for member in followed)
 
     def lower(self, grammar: Grammar) -> Ref:
-        """The rule for what follows the opening brace."""
-        lowering = _Lowering(self, grammar)
-        return lowering.scoped(0, grammar.rule(self, lambda: lowering.onward(0, 0, "")))
+        return grammar.rule(self, lambda: _Lowering(self, grammar).onward(0, 0, ""))
+
+
+def lower(layouts: list[Layout], grammar: Grammar) -> list[Ref]:
+    """The rules for what follows the opening brace, for all the objects that one value may be.
+
+    A trie can't look into the guard's scope. So a scope starts only at the first optional member,
+    and the objects that begin with one share a scope.
+    """
+    rules: list[Ref] = []
+    scoped: list[Ref] = []
+    for layout in layouts:
+        begins_optional = layout.guarded and not layout.members[0].required
+        (scoped if begins_optional else rules).append(layout.lower(grammar))
+    if len(scoped) > 1:
+        scoped = [grammar.group(*((rule,) for rule in scoped))]
+    return rules + [grammar.guarded(Scope(), rule) for rule in scoped]
 
 
 class _Lowering:
@@ -78,7 +92,10 @@ class _Lowering:
         if not within(count + 1, 0, self.most):
             return
         if not may_end:
-            yield (*self.member(stop, comma), self.scoped(stop + 1, self.state(stop + 1, count)))
+            rest = self.state(stop + 1, count)
+            if self.guarded and stop + 1 == self.optional[0]:
+                rest = self.grammar.guarded(Scope(), rest)
+            yield (*self.member(stop, comma), rest)
         if not self.is_free(count + 1):
             yield from self.in_order(index, stop, count, comma)
         elif count < len(self.members):
@@ -92,14 +109,6 @@ class _Lowering:
             )
             more = Repeat(another, 0, reduced(self.most, count + 1))
             yield (comma, self.grammar.group((self.other, more, self.closing)))
-
-    def scoped(self, index: int, rest: Ref) -> Ref:
-        """The guard's memory starts at the first optional member.
-
-        So the objects of a union can share a trie over their first members.
-        """
-        starts = self.guarded and index == self.optional[0]
-        return self.grammar.guarded(Scope(), rest) if starts else rest
 
     def is_free(self, count: int) -> bool:
         """Whether optional members may come in any order, after `count` members.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gramway.constraints.grammar import Ref, Rule
-from gramway.constraints.schema import atoms, strings
+from gramway.constraints.schema import atoms, layout, strings
 from gramway.constraints.schema.layout import Layout, Member
 from gramway.constraints.schema.meet import meet
 from gramway.constraints.schema.terms import (
@@ -39,8 +39,8 @@ class Objects:
         if not self._extra_properties and len(settled) > 1:
             plain = [s for s in settled if not s.contrived and self._solver.is_viable(s)]
             settled = plain or settled
-        opening = self._values.braces[0]
-        return [(opening, self._layout(shape).lower(self._grammar)) for shape in settled]
+        rules = layout.lower([self._layout(shape) for shape in settled], self._grammar)
+        return [(self._values.braces[0], rule) for rule in rules]
 
     def _witnessed(self, shape: Object) -> Iterator[Object]:
         """The shape with each "there is a member that..." settled by naming that member."""
