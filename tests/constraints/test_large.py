@@ -54,11 +54,6 @@ def union(keyword, properties, required=()):
             '{"SKU-00017b": 1, "SKU-00017b": 1}',
         ),
         (
-            union("anyOf", lambda code: {"n": INTEGER, code: INTEGER}),
-            '{"n": 1, "SKU-00017": 1}',
-            '{"n": 1, "SKU-00017": 1, "n": 1}',
-        ),
-        (
             Gbnf(
                 f"root ::= {' | '.join(CODES)}\n"
                 + "".join(f'{code} ::= "{code}" | {code} "{code[-1]}+"\n' for code in CODES[:1])
@@ -69,7 +64,7 @@ def union(keyword, properties, required=()):
         ),
         (Regex("|".join(f"SKU-{i:05}x?" for i in range(10_000))), "SKU-09999x", "SKU-10000"),
     ],
-    ids=["enum", "tag first", "tag second", "no tag", "shared name", "GBNF", "regex"],
+    ids=["enum", "tag first", "tag second", "no tag", "GBNF", "regex"],
 )
 def test_alternatives_that_begin_alike_share_a_trie(constraint, valid, invalid):
     assert verdicts(constraint, valid, invalid) == [True, False]
@@ -77,6 +72,13 @@ def test_alternatives_that_begin_alike_share_a_trie(constraint, valid, invalid):
     for seed in range(5):
         text = walk(constraint, Random(seed))
         assert text is None or accepts(constraint, text)
+
+
+def test_a_name_that_the_objects_of_a_large_union_share_comes_once():
+    constraint = union("anyOf", lambda code: {"n": INTEGER, code: INTEGER})
+    valid = '{"n": 1, "SKU-00017": 1}', '{"SKU-00017": 1, "n": 1}'
+    assert verdicts(constraint, *valid, '{"n": 1, "SKU-00017": 1, "n": 1}') == [True, True, False]
+    assert not compiler().compile(constraint).start().after('{"n": 1, "n')
 
 
 def test_branches_of_a_large_one_of_that_share_a_tag_exclude_each_other():
