@@ -48,7 +48,8 @@ def _numerals(shape: Number) -> Numerals:
     whole, fraction = _widths(shape)
     places = _places(shape.step) if shape.step else None
     decimals = fraction if places is None else min(places, fraction)
-    scale, largest = 10**decimals, 10 ** (whole + decimals) - 1
+    scale: int = 10**decimals
+    largest: int = 10 ** (whole + decimals) - 1
 
     def outermost(bound: Bound | None, sign: int) -> int:
         if not bound:
