@@ -7,7 +7,6 @@ from random import Random
 import pytest
 
 from gramway.constraints.schema import violation
-from gramway.errors import Code
 from tests.support import masks, schemas
 from tests.support.masks import accepts, compiler, refusal, schema, verdicts, walk
 from tests.support.scripted import IDS
@@ -81,7 +80,10 @@ def test_a_text_that_could_only_end_in_a_repeat_is_vetoed_at_once():
 def test_a_minimum_needs_that_many_values():
     twenty = {"enum": [*range(20)]}
     assert accepts(unique(twenty, minItems=20), json.dumps([*range(20)][::-1]))
-    assert refusal(unique(twenty, minItems=21)).code == Code.UNENFORCEABLE_KEYWORD
+    for too_few, least in (twenty, 21), ({"type": "boolean"}, 3):
+        inner = {"type": "array", "items": too_few, "uniqueItems": True, "minItems": least}
+        error = refusal(schema({"type": "object", "properties": {"a": inner}, "required": ["a"]}))
+        assert f"At #/properties/a, uniqueItems and minItems need {least}" in error.message
     assert accepts(unique({"type": "string"}, minItems=300), json.dumps([*map(str, range(300))]))
 
 

@@ -251,3 +251,8 @@ def test_a_description_that_only_a_reference_leads_to_is_unseen_too():
 def test_the_pointers_to_unseen_descriptions_are_bounded():
     inner = fields(**{f"a{n}": {"description": "x"} for n in range(500)})
     assert len("".join(unseen(schema(fields(**{"b" * 50_000: inner})), []))) < 10_000
+
+
+def test_a_reference_to_an_enormous_index_is_only_a_dangling_one():
+    source = {"allOf": [{}], "properties": {"a": {"$ref": "#/allOf/" + "1" * 5000}}}
+    assert listed(source) == ["- a (any value, optional)"]

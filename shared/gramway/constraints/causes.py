@@ -18,7 +18,7 @@ def find(
     """`place` is where the grammar comes to a dead end."""
     match constraint:
         case JsonSchema(source):
-            return contradiction(source, limits, TRUE) or Cause(place)
+            return contradiction(source, limits, TRUE, place)
         case Gbnf(source):
             return gbnf.empty_class(source, tokens, place) or Cause(place)
         case Regex(pattern):
@@ -31,7 +31,7 @@ def find(
 def in_tool(tools: Iterable[Tool], limits: ConstraintLimits, name: str | None, place: str) -> Cause:
     match next((tool.input for tool in tools if tool.name == name), None):
         case JsonSchema(source):
-            return contradiction(source, limits, atoms.types("object")) or Cause(place)
+            return contradiction(source, limits, atoms.types("object"), place)
         case Regex(pattern):
             return Cause("the regex", why_empty(pattern))
     return Cause(place)

@@ -24,16 +24,16 @@ def way_out(parser: Parser, state: State, first: CharSet | None) -> str | None:
     return None
 
 
-def has_values(grammar: Grammar, rule: Ref, item: UniqueItem, count: int) -> bool:
-    """Whether a finished rule can surely be written as so many different values."""
+def has_values(grammar: Grammar, rule: Ref, item: UniqueItem, count: int) -> bool | None:
+    """Whether a finished rule can be written as so many different values. None if it can't tell."""
     parser = Parser.of(prune(reachable(grammar.rules, rule)), rule, grammar.duties)
-    values = set()
-    for state in islice(_futures(parser, parser.start(at_risk=True), None), STEPS):
+    values, futures = set(), _futures(parser, parser.start(at_risk=True), None)
+    for state in islice(futures, STEPS):
         if state.complete:
             values.add(value_of(item, state.text))
         if len(values) >= count or any(map(_has_plenty, state.threads)):
             return True
-    return False
+    return None if next(futures, None) else False
 
 
 def _is_safe(state: State) -> bool:

@@ -53,7 +53,10 @@ class Arrays:
 
         def body() -> Rule:
             item = UniqueItem("", self._values.as_json)
-            if needs is not None and all(has_values(self._grammar, r, item, n) for r, n in needs):
+            met = [has_values(self._grammar, rule, item, count) for rule, count in needs or ()]
+            if False in met and not shape.prefix:
+                return []
+            if needs is not None and all(met):
                 steps = self._explore(shape, listing=False) if shape.tallies else {}
                 if steps is not None:
                     rest = self._remembering(shape, steps) if steps else self._plain(shape, 0)

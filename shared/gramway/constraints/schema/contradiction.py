@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from gramway.constraints.faults import Cause, PartError
+from gramway.constraints.faults import Cause, PartError, child
 from gramway.constraints.regex.mistakes import why_empty
 from gramway.constraints.schema.document import Document
 from gramway.constraints.schema.node import Node
@@ -14,6 +14,7 @@ from gramway.constraints.schema.normalise import Normaliser
 from gramway.constraints.schema.solver import Solver
 from gramway.constraints.schema.source import write_json
 from gramway.constraints.schema.terms import TRUE, Term, all_of
+from gramway.constraints.schema.tree import along, steps
 from gramway.limits import ConstraintLimits
 
 STEPS = 50_000
@@ -31,13 +32,18 @@ class _Keyword:
         return self.node.keywords[self.name]
 
 
-def contradiction(source: bytes, limits: ConstraintLimits, given: Term) -> Cause | None:
-    """Why no value satisfies both the schema and `given`. None if the solver can't show it."""
+def contradiction(source: bytes, limits: ConstraintLimits, given: Term, place: str) -> Cause:
+    """Why no value satisfies both the schema and `given`. Its grammar has a dead end at `place`."""
     with suppress(PartError, RecursionError):
         root, search = Node.root(Document(source, limits)), _Search()
         if search.is_empty(root, given):
             return search.cause(root, given)
-    return None
+        match along(root.schema, steps(place))[-1]:  # The solver doesn't count values.
+            case {"uniqueItems": True, "minItems": least}:
+                reason = f"uniqueItems and minItems need {least} different items"
+                keywords = (child(place, "uniqueItems"),)
+                return Cause(place, f"{reason}, and there are not that many", keywords)
+    return Cause(place)
 
 
 class _Search:

@@ -1,5 +1,6 @@
 """Find the parts of a schema in its JSON, which need not be a valid schema."""
 
+import re
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -23,6 +24,7 @@ DIRECT = {
 }
 # These serve the whole document, and say nothing of the value where they stand.
 HOLDERS = ("$schema", "$defs", "definitions", "components")
+_INDEX = re.compile("[0-9]{1,9}")  # Python refuses to read a very long number.
 
 
 def subschemas(root: Any) -> Iterator[tuple[dict[str, Any], int]]:
@@ -74,7 +76,7 @@ def along(root: Any, path: list[str]) -> list[Any]:
         value = values[-1]
         if isinstance(value, dict) and step in value:
             values.append(value[step])
-        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+        elif isinstance(value, list) and _INDEX.fullmatch(step) and int(step) < len(value):
             values.append(value[int(step)])
         else:
             break
