@@ -42,11 +42,6 @@ def prompt(constraint, *turns):
     return ChatTemplate(TEMPLATE, VOCABULARY).render_job(asked, schema_in_prompt=True)
 
 
-def test_the_model_is_told_to_leave_fields_out_only_if_some_are_optional():
-    assert "Leave out" not in instruction(schema(fields(a=TEXT)))
-    assert "Leave out" in instruction(schema(fields(a={"properties": {"b": TEXT}})))
-
-
 def test_the_documented_example_is_what_the_model_is_shown():
     page = (ROOT / "docs" / "constraints.md").read_text().partition("## Showing the model")[2]
     source, shown = re.findall(r"(?s)```(?:json|text)\n(.*?)\n```", page)[:2]

@@ -28,9 +28,6 @@ class Outline:
     def summary(self) -> str:
         return ", ".join([" or ".join(self.kinds) or "any value", *self.notes])
 
-    def has_optional_fields(self) -> bool:
-        return any("optional" in each.notes or each.has_optional_fields() for _, each in self.below)
-
     def lines(self, indent: str = "") -> list[str]:
         """The list of what is below it."""
         lines = []

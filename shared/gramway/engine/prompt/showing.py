@@ -14,7 +14,9 @@ from gramway.errors import GramwayError
 from gramway.protocol import Choice, Constraint, JsonSchema, Turn
 
 # Without this, a model tends to make up a value for every field that it is shown.
-LEAVE_OUT = "Leave out an optional field if the user's message doesn't give its value."
+ADVICE = (
+    "Take each value from the user's message. Leave out an optional field that it doesn't give."
+)
 
 
 def showing(constraint: Constraint | None, turns: Sequence[Turn]) -> Sequence[Turn]:
@@ -43,7 +45,7 @@ def instruction(constraint: Constraint | None) -> str:
         opening = f"Answer with JSON ({answer.summary})"
     listed = "\n".join([opening + (":" if answer.below else "."), *answer.lines()])
     about = phrases.joined([constraint.description, answer.description])
-    return _paragraphs(about, listed, LEAVE_OUT * answer.has_optional_fields())
+    return _paragraphs(about, listed, ADVICE * bool(answer.below))
 
 
 def _paragraphs(*texts: str) -> str:
