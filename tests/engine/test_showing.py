@@ -63,7 +63,7 @@ def test_pydantics_references_are_resolved():
         stock: dict[str, int]
 
     assert listed(Order.model_json_schema()) == [
-        "- due (string or null, a date as YYYY-MM-DD)",
+        "- due (string or null, a date converted to ISO 8601 format, YYYY-MM-DD)",
         "- part (object): What to make.",
         '  - unit (one of "kg", "lb" or null, optional): Of its weight.',
         "  - parts (array)",

@@ -16,9 +16,9 @@ MOST_KINDS = 50
 _TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
 _IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array"}
 _FORMATS = {
-    "date": "a date as YYYY-MM-DD",
-    "time": "a time as HH:MM:SSZ",
-    "date-time": "a date and time as YYYY-MM-DDTHH:MM:SSZ",
+    "date": "a date converted to ISO 8601 format, YYYY-MM-DD",
+    "time": "a time converted to ISO 8601 format, HH:MM:SSZ",
+    "date-time": "a date and time converted to ISO 8601 format, YYYY-MM-DDTHH:MM:SSZ",
     "duration": "an ISO 8601 duration, PnDTnHnMnS",
     "email": "an email address",
     "hostname": "a host name",
