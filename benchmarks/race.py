@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks import clients, inputs
 from benchmarks.hollow import hollow_model
-from gramway.cli.options import DEFAULT_MODEL
+from gramway.backends import DEFAULT_MODEL
 from gramway_llamacpp.resolve import resolve
 from tests.support import processes, sdist
 

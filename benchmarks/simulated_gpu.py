@@ -16,7 +16,7 @@ import httpx
 
 from benchmarks import clients
 from benchmarks.stand_in import PASS, TOKEN, StandIn, question, recorded
-from gramway.cli.options import DEFAULT_MODEL
+from gramway.backends import DEFAULT_MODEL
 from gramway.cli.signals import until_signal
 from gramway.worker import Settings, Worker
 from gramway_llamacpp.model import Model

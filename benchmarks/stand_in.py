@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import clients, inputs
+from gramway.backends import DEFAULT_MODEL
 from gramway.cache import cache_folder
-from gramway.cli.options import DEFAULT_MODEL
 from gramway.engine.backend import GPU_BATCH, Capabilities, Description, do_nothing
 from gramway.engine.identity import digest
 from gramway.engine.logits import Row

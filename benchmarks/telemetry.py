@@ -19,7 +19,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from gramway.cli.options import DEFAULT_MODEL
+from gramway.backends import DEFAULT_MODEL
 from tests.conftest import Stack
 from tests.support import processes
 from tests.support.collector import collecting

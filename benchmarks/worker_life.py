@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from gramway.cli.options import DEFAULT_MODEL
+from gramway.backends import DEFAULT_MODEL
 from tests.conftest import Stack
 from tests.support import processes
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from gramway.backends import DEFAULT_MODEL
 from gramway.cli import main
-from gramway.cli.options import DEFAULT_MODEL
 from gramway.errors import Code
 from tests.support.processes import ROOT, SMALL_MODEL
 

@@ -77,7 +77,7 @@ def create_app(gateway: Gateway) -> ASGIApp:
         state=State({"gateway": gateway}),
         lifespan=[running],
         exception_handlers={Exception: errors.respond},
-        request_max_body_size=gateway.limits.max_body_bytes,
+        request_max_body_size=gateway.settings.limits.max_body_bytes,
         logging_config=None,
         openapi_config=OpenAPIConfig(
             "Gramway",

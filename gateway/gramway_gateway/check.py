@@ -7,7 +7,8 @@ from gramway.errors import Code, GramwayError
 from gramway.protocol import Check, Checked
 from gramway_gateway import wire
 from gramway_gateway.constraints import Constrained
-from gramway_gateway.context import Gateway, HttpRequest, first_event
+from gramway_gateway.context import HttpRequest, exchange_for
+from gramway_gateway.exchange import first_event
 
 
 class CheckRequest(Constrained, kw_only=True):
@@ -29,18 +30,18 @@ class CheckReply(Struct):
 @post("/v1/constraints/check", status_code=200, operation_class=wire.documenting(CheckRequest))
 async def check(request: HttpRequest) -> Response[CheckReply]:
     """Try samples against a constraint's mask, without generating."""
-    gateway = Gateway.of(request)
+    exchange = exchange_for(request)
     body, headers = await wire.read(request, CheckRequest)
-    field, constraint = body.constraint(gateway.rules)
+    field, constraint = body.constraint(exchange.rules)
     if not constraint:
         raise GramwayError(
             Code.INVALID_REQUEST, "Give a json_schema, a grammar, a regex or a choice."
         )
-    if len(body.samples) > (limit := gateway.limits.max_samples):
+    if len(body.samples) > (limit := exchange.rules.limits.max_samples):
         message = f"A check takes at most {limit} samples (--max-samples)."
         raise GramwayError(Code.LIMIT_EXCEEDED, message, "samples")
     job = Check(constraint, tuple(body.samples))
-    ticket = await gateway.submit(request, body, await gateway.route(body), job)
+    ticket = await exchange.submit(body, await exchange.route(body), job)
     checked = await first_event(ticket, field)
     assert isinstance(checked, Checked)
     results = [Result(offset is None, offset) for offset in checked.stopped_at]

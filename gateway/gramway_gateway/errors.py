@@ -52,7 +52,7 @@ def _translate(request: HttpRequest, exception: Exception) -> GramwayError:
         case HTTPException(status_code=405):
             return GramwayError(Code.METHOD_NOT_ALLOWED, "The route doesn't take this method.")
         case HTTPException(status_code=413):
-            limit = Gateway.of(request).limits.max_body_bytes
+            limit = Gateway.of(request).settings.limits.max_body_bytes
             message = f"The request body is over {limit:,} bytes (--max-body-bytes)."
             return GramwayError(Code.REQUEST_TOO_LARGE, message)
         case HTTPException(status_code=400):

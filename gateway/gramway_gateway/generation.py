@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
-from gramway.bus.ticket import Ticket
+from gramway.dispatch import Ticket
 from gramway.protocol import (
     PROPOSERS,
     Accepted,
@@ -24,7 +24,7 @@ from gramway.protocol import (
     Usage,
 )
 from gramway_gateway import sse, wire
-from gramway_gateway.context import Gateway, HttpRequest, first_event
+from gramway_gateway.exchange import Exchange, first_event
 from gramway_gateway.refusals import invalid, refuse_unless_harmless, unsupported
 from gramway_gateway.routing import origin_headers
 from gramway_gateway.settings import Rules
@@ -139,15 +139,14 @@ class Generating(Tooled, kw_only=True):
         )
 
     async def start(
-        self, request: HttpRequest, job: Generate, *, background: bool = False
+        self, exchange: Exchange, job: Generate, *, background: bool = False
     ) -> tuple[Ticket, Generate, dict[str, str]]:
         """Submit a job and see it through preflight. Returns the job as it runs, and headers."""
-        gateway = Gateway.of(request)
-        route = await gateway.route(self, job.speculation if job.speculation in PROPOSERS else "")
+        route = await exchange.route(self, job.speculation if job.speculation in PROPOSERS else "")
         job = replace(job, sampling=self._sampling(route.sampling))
         live = bool(self.stream or background)
-        ticket = await gateway.submit(request, self, route, job, live=live)
-        accepted = await first_event(ticket, self.constraint(gateway.rules)[0], self.turns_field)
+        ticket = await exchange.submit(self, route, job, live=live)
+        accepted = await first_event(ticket, self.constraint(exchange.rules)[0], self.turns_field)
         assert isinstance(accepted, Accepted)
         headers = wire.listing("x-gramway-checked-at-end", accepted.checked_at_end)
         headers |= wire.listing("x-gramway-unknown", accepted.unknown)

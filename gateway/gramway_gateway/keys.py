@@ -7,7 +7,7 @@ from hashlib import sha256
 from ipaddress import ip_address
 from pathlib import Path
 
-from gramway.bus.records import Caller
+from gramway.dispatch import Caller
 from gramway.errors import Code, GramwayError, SetupError
 from gramway_gateway.settings import Settings
 

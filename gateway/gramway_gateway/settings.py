@@ -1,5 +1,7 @@
 """A gateway's settings. Each field is also a flag."""
 
+import math
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,8 +12,10 @@ from gramway.limits import RequestLimits
 class Rules:
     """The settings that bear on turning a request into a job."""
 
-    limits: RequestLimits
-    lenient: bool
+    limits: RequestLimits = field(default_factory=RequestLimits)
+    lenient: bool = False
+    deadline: float = math.inf
+    max_queue: int = sys.maxsize
 
 
 @dataclass(frozen=True)
@@ -33,3 +37,7 @@ class Settings:
     worker_wait: float
     drain_seconds: float
     limits: RequestLimits
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.limits, self.lenient, self.deadline, self.max_queue)

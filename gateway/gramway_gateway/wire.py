@@ -1,24 +1,27 @@
-"""Read a JSON body into its type, and write callers' text into headers."""
+"""Read a JSON body into its type, and send a reply, with callers' text safe in its headers."""
 
 import codecs
 import difflib
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
+from litestar import Response
 from litestar.exceptions import HTTPException
 from litestar.openapi.spec import OpenAPIMediaType, Operation, RequestBody
 from msgspec import Raw, Struct
 
 from gramway import malformed
 from gramway.errors import Code, GramwayError
+from gramway_gateway import sse
 from gramway_gateway.constraints import FOREIGN_SPELLING, SPELLINGS, Constrained
 from gramway_gateway.context import Gateway, HttpRequest
+from gramway_gateway.exchange import Reply
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -40,7 +43,7 @@ async def read(request: HttpRequest, kind: type[T]) -> tuple[T, dict[str, str]]:
 
 async def content(request: HttpRequest) -> bytes:
     """The body's bytes, decompressed. TypeSafe's client compresses all but small ones."""
-    data, limit = await request.body(), Gateway.of(request).limits.max_body_bytes
+    data, limit = await request.body(), Gateway.of(request).settings.limits.max_body_bytes
     if request.content_type[0] == "multipart/form-data":
         message = "Images and other attachments are not supported. Send JSON alone."
         raise GramwayError(Code.UNSUPPORTED_FIELD, message)
@@ -56,6 +59,12 @@ async def content(request: HttpRequest) -> bytes:
     if len(data) > limit:
         raise HTTPException(status_code=413)
     return data
+
+
+def respond(reply: Reply) -> Response[Any]:
+    if isinstance(reply.body, AsyncIterator):
+        return sse.stream(reply.body, reply.headers)
+    return Response(reply.body, headers=reply.headers, media_type="application/json")
 
 
 def parse(data: bytes, kind: type[T]) -> tuple[T, dict[str, str]]:

@@ -22,3 +22,8 @@ def full_name(name: str) -> str:
     """A repository's name as it is, and a file's or a folder's whole path."""
     path = Path(name).expanduser()
     return str(path.resolve()) if path.exists() else name
+
+
+def server_url(url: str) -> str:
+    """A server's root, from an address as people type it."""
+    return (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")

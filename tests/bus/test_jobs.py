@@ -10,8 +10,9 @@ from click.testing import CliRunner
 
 from gramway import protocol
 from gramway.bus.connection import connect
-from gramway.bus.records import Caller, Order, Records
+from gramway.bus.records import Records
 from gramway.cli import main
+from gramway.dispatch import Caller, Order
 from gramway.errors import GramwayError
 from tests.support.jobs import decoding, job_keys, send
 from tests.support.processes import until

@@ -8,7 +8,8 @@ import pytest
 
 from gramway import protocol
 from gramway.bus.client import Client
-from gramway.bus.records import PAGE, Caller, Order
+from gramway.bus.records import PAGE
+from gramway.dispatch import Caller, Order
 from tests.support.decoding import job
 from tests.support.jobs import decoding, job_keys, send
 from tests.support.processes import until

@@ -13,7 +13,7 @@ import openai
 import psutil
 import pytest
 
-from gramway.cli.options import default_backend
+from gramway.backends import default_backend
 from tests.conftest import Stack
 from tests.support import processes
 

@@ -8,7 +8,7 @@ from uuid import uuid4
 from msgspec import UNSET, Struct, UnsetType
 
 from gramway import protocol
-from gramway.bus.ticket import Ticket
+from gramway.dispatch import Ticket
 from gramway.protocol import Delta, Finished, FinishReason, Generate, JsonSchema, Started, Step
 from gramway_gateway.confidence import Confidences
 from gramway_gateway.generation import token_details

@@ -7,7 +7,7 @@ from typing import Any
 from uuid import uuid4
 
 from gramway import protocol
-from gramway.bus.ticket import Ticket
+from gramway.dispatch import Ticket
 from gramway.errors import GramwayError
 from gramway.protocol import Delta, Finished, Generate, Step
 from gramway_gateway import logprobs, observing

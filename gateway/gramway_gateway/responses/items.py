@@ -62,7 +62,7 @@ class Inputs:
     def __init__(self, gateway: Gateway) -> None:
         self._store, self._replay = gateway.store, Replay(gateway)
         self._outputs: dict[str, dict[str, Item]] = {}
-        self._room = gateway.limits.max_body_bytes
+        self._room = gateway.settings.limits.max_body_bytes
 
     async def read(self, given: InputItem, place: str) -> Item:
         type = given.type or ("item_reference" if given.id and not given.role else "message")

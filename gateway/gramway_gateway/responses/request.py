@@ -92,7 +92,7 @@ class ResponsesRequest(Generating, kw_only=True):
             raise invalid("background", "needs store: true")
         logprobs = bool(self.top_logprobs) or "message.output_text.logprobs" in (self.include or ())
         turns = items.turns(self.instructions, context)
-        return self.generate(gateway.rules, turns, "max_output_tokens", logprobs=logprobs)
+        return self.generate(gateway.settings.rules, turns, "max_output_tokens", logprobs=logprobs)
 
     def echo(self, job: Generate) -> dict[str, Any]:
         return {

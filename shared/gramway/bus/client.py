@@ -9,9 +9,10 @@ from itertools import count
 from uuid import uuid4
 
 from gramway.bus.connection import FAULTS, connect, listen, reaching
-from gramway.bus.records import PUSHED, Order, Records
+from gramway.bus.records import PUSHED, Records
 from gramway.bus.registry import Registry
-from gramway.bus.ticket import LOST, Ticket, Watcher
+from gramway.bus.ticket import LOST, Ticket
+from gramway.dispatch import LATE, Order, Watcher
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Failed, WorkerInfo
 
@@ -26,7 +27,6 @@ _FATES = {
     ),
 }
 _STOPPING = Failed(Code.SHUTTING_DOWN, "The gateway is stopping. Try again.")
-_LATE = Failed(Code.DEADLINE_EXCEEDED, "The request passed its deadline (--deadline).")
 _STRANDED = Failed(Code.NO_WORKER, "No worker came for this request (--worker-wait). Start one.")
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,6 @@ class Client:
 
     @property
     def recent(self) -> list[WorkerInfo]:
-        """The live workers, and those whose successors are still waited for."""
         return [worker for _, worker in self._seen.values()]
 
     async def waiting(self) -> dict[str, int]:
@@ -77,7 +76,6 @@ class Client:
 
     @asynccontextmanager
     async def submit(self, order: Order, watcher: Watcher | None = None) -> AsyncIterator[Ticket]:
-        """Queue a job for as long as the block lasts."""
         ticket = Ticket(self._records, order, watcher)
         self._tickets[ticket.id] = ticket  # Its first event may come before Redis's reply does.
         try:
@@ -141,7 +139,7 @@ class Client:
             if ticket.state != "queued" or (ticket.model, ticket.pin) in served:
                 ticket.served = now
             if self._stopping or now > ticket.deadline:
-                ticket.end(_STOPPING if self._stopping else _LATE)
+                ticket.end(_STOPPING if self._stopping else LATE)
             elif now - ticket.served > self._worker_wait:
                 ticket.end(_STRANDED)
             if ticket.fate and ticket.made:  # Its reader may be too slow to notice.

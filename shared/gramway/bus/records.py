@@ -3,47 +3,21 @@
 import math
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
-from uuid import uuid4
 
 import msgspec
 from arq import ArqRedis
 
 from gramway import protocol
 from gramway.bus import queue, scripts
+from gramway.dispatch import Caller, Order
 from gramway.errors import BusyError, Code
-from gramway.protocol import Accepted, Event, Job, Started, Step
+from gramway.protocol import Accepted, Event, Started, Step
 
 PAGE = 256
 
 JobStatus = Literal["queued", "held", "ended", "lost", "gone"]
-
-
-@dataclass(frozen=True)
-class Caller:
-    """An API key, or whoever calls a gateway that has none. A limit of 0 is no limit."""
-
-    owner: str = ""
-    rate: int = 0  # Requests a minute.
-    concurrency: int = 0
-    flex: bool = False
-
-
-@dataclass(frozen=True)
-class Order:
-    """A job, and how it is to be queued."""
-
-    job: Job
-    model: str
-    pin: str
-    caller: Caller
-    most_waiting: int
-    seconds: float  # Until its deadline.
-    bulk: bool = False
-    live: bool = False  # If not, its steps come at its end.
-    id: str = field(default_factory=lambda: uuid4().hex)
-    trace: dict[str, str] = field(default_factory=dict)  # The parent of a worker's spans.
 
 
 class Standing(NamedTuple):

@@ -8,28 +8,15 @@ import asyncio
 import time
 from collections import deque
 from contextlib import suppress
-from typing import Protocol
 
 from gramway import protocol
 from gramway.bus.connection import FAULTS
-from gramway.bus.records import PAGE, Entry, JobStatus, Order, Records, Standing
+from gramway.bus.records import PAGE, Entry, JobStatus, Records, Standing
+from gramway.dispatch import Order, Watcher
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Accepted, Event, Failed, Finished, Origin, Started, Step
 
 LOST = Failed(Code.QUEUE_UNAVAILABLE, "Redis lost this request, or a part of it. Try again.")
-
-
-class Watcher(Protocol):
-    """Is told what a ticket's reader is spared."""
-
-    def saw(self, event: Event) -> None:
-        """Each event as it is taken, those that a second worker repeats included."""
-
-    def lapsed(self, silence: float) -> None:
-        """The job is queued again, so many seconds after its worker's last sign of life."""
-
-    def queued(self) -> None:
-        """The job is found in a queue, as it is after a draining worker hands it over."""
 
 
 class Ticket:
@@ -37,7 +24,7 @@ class Ticket:
         self.id, self.model, self.pin = order.id, order.model, order.pin
         self.deadline = time.monotonic() + order.seconds
         self.made = False  # Whether Redis has its record.
-        self.origin: Origin | None = None  # That of the latest worker to start it.
+        self.origin: Origin | None = None
         self.fate: Failed | None = None  # Why no more events will come.
         self.state: JobStatus = "held"  # As last seen, unless an event has come since.
         self.served = time.monotonic()  # When it last had a worker that could take it.
@@ -48,12 +35,10 @@ class Ticket:
         self._news = asyncio.Event()
 
     async def next(self) -> Event:
-        """Take the next event. A job's failover doesn't show in them."""
         await self.peek()
         return self._page.popleft()
 
     async def peek(self) -> Event:
-        """The next event, left in place. A `Failed` one is raised. It is safe to cancel."""
         while not self._page:
             if self.fate:
                 raise self.fate.error()

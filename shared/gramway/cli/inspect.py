@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from gramway.cli import backends, options
+from gramway import backends
+from gramway.cli import backend_flags, options
 from gramway.cli.report import dialect_report, labelled, spelled
 from gramway.errors import SetupError
 from gramway.names import served_name
@@ -37,7 +38,7 @@ def inspect(model: str, backend: str, replies: TextIO | None, **given: Any) -> N
 
 def preview(model: str, backend: str, **flags: Any) -> "AbstractContextManager[Preview]":
     """`flags` are a worker's, such as the path of a `chat_template`."""
-    return backends.package(backend).preview(model, backends.options_from(flags))
+    return backends.package(backend).preview(model, backend_flags.options_from(flags))
 
 
 def _read(lines: TextIO, model: "Preview", name: str) -> None:

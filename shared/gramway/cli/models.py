@@ -2,7 +2,8 @@
 
 import click
 
-from gramway.cli import backends, options
+from gramway import backends
+from gramway.cli import options
 from gramway.errors import SetupError
 from gramway.units import amount
 
@@ -18,7 +19,7 @@ def models(context: click.Context) -> None:
 @models.command("list")
 def show() -> None:
     """List what has been downloaded or converted, with sizes."""
-    with backends.installed(options.default_backend()):
+    with backends.installed(backends.default_backend()):
         from gramway.models.stored import name_of, stored
 
     if not (found := stored()):
@@ -44,7 +45,7 @@ def pull(names: tuple[str, ...], backend: str) -> None:
 @click.argument("names", metavar="MODEL...", nargs=-1, required=True)
 def remove(names: tuple[str, ...]) -> None:
     """Delete each MODEL, named as in the list. Your own files and folders are never deleted."""
-    with backends.installed(options.default_backend()):
+    with backends.installed(backends.default_backend()):
         from gramway.models.stored import meant_by, name_of
 
     # Every name is checked before anything is deleted.

@@ -12,7 +12,7 @@ from gramway.engine.prompt.template import ChatTemplate
 from gramway.engine.reply.rehearsal import Rehearsal
 from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError
-from gramway.limits import ConstraintLimits, RequestLimits
+from gramway.limits import ConstraintLimits
 from gramway_gateway import errors, wire
 from gramway_gateway.chat.reply import message
 from gramway_gateway.chat.request import ChatRequest
@@ -42,7 +42,7 @@ def _result(text: str, rehearsal: Rehearsal) -> dict[str, Any]:
         fault = f'Each line must be {{"request": {{...}}, "reply": "..."}}: {error}.'
         raise GramwayError(Code.INVALID_REQUEST, fault) from None
     body, _ = wire.parse(bytes(line.request), ChatRequest)
-    job = body.job(Rules(RequestLimits(), lenient=False))
+    job = body.job(Rules())
     found = rehearsal.run(job, line.reply)
     return {
         "prompt": found.prompt,

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from anyio import to_thread
+
 from gramway.engine.backend import Backend, Drafter
 from gramway.engine.cancellation import on_thread
 from gramway.engine.decisions.policy import Policy
@@ -103,7 +105,8 @@ class LanguageService:
 
     async def serve(self, on_room: Callable[[], None]) -> None:
         self._loop, self._on_room = asyncio.get_running_loop(), on_room
-        running = asyncio.ensure_future(asyncio.to_thread(self._engine.run))
+        # AnyIO's threads, unlike asyncio's, let a program end that never closed its model.
+        running = asyncio.ensure_future(to_thread.run_sync(self._engine.run))
         try:
             await asyncio.shield(running)
         finally:

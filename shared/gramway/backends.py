@@ -1,19 +1,20 @@
-"""Import a backend, and turn flags into its options."""
+"""Import a backend's package by its name."""
 
-from collections.abc import Iterator, Mapping
+import platform
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import fields
 from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
-from gramway.cli.files import read_text
 from gramway.errors import SetupError
 
 if TYPE_CHECKING:
     from gramway.engine.backend import Backend, BackendOptions
     from gramway.engine.decisions.joint import JointHead
     from gramway.engine.preview import Preview
+
+BACKENDS = ("llamacpp", "mlx")  # Each is an extra, and a package gramway_<name>.
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 class Package(Protocol):
@@ -33,27 +34,8 @@ def package(backend: str) -> Package:
         return cast(Package, import_module(f"gramway_{backend}"))
 
 
-def options_from(flags: Mapping[str, Any]) -> "BackendOptions":
-    """Flags that are missing have their defaults."""
-    from gramway.engine.backend import BackendOptions
-
-    given = {each.name: flags[each.name] for each in fields(BackendOptions) if each.name in flags}
-    if path := given.get("chat_template"):
-        given["chat_template"] = _template(path)
-    return BackendOptions(**given)
-
-
-def _template(path: Path) -> str:
-    from gramway.engine.prompt.template import compile_template
-
-    source = read_text(path)
-    if "{{" not in source and "{%" not in source:
-        raise SetupError(f"{path} is not a Jinja template, which --chat-template needs.")
-    try:
-        compile_template(source, "chat")
-    except SetupError as error:
-        raise SetupError(f"{path}: {error}") from None
-    return source
+def default_backend() -> str:
+    return "mlx" if (platform.system(), platform.machine()) == ("Darwin", "arm64") else "llamacpp"
 
 
 @contextmanager

@@ -1,0 +1,70 @@
+"""What an API needs to answer one request, whether that came over HTTP or from this process."""
+
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gramway.dispatch import Caller, Dispatcher, Order, Ticket
+from gramway.errors import GramwayError
+from gramway.protocol import Decide, Event, Generate, Job
+from gramway_gateway.observing import Observation
+from gramway_gateway.routing import Route, Routed
+from gramway_gateway.settings import Rules
+
+
+class Reply(NamedTuple):
+    body: object  # What is encoded as JSON, or an asynchronous iterator of a stream's events.
+    headers: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Exchange:
+    dispatcher: Dispatcher
+    held: AsyncExitStack  # It is closed when the request ends, however it ends.
+    rules: Rules = field(default_factory=Rules)
+    caller: Caller = field(default_factory=Caller)
+    observation: Observation | None = None
+
+    async def route(self, body: Routed, proposer: str = "") -> Route:
+        """Workers may have just come. Failing that, those that have just left may come back."""
+        with suppress(GramwayError):
+            return body.route(self.dispatcher.live, proposer)
+        live = await self.dispatcher.workers()
+        try:
+            return body.route(live, proposer)
+        except GramwayError:
+            with suppress(GramwayError):
+                return body.route(self.dispatcher.recent, proposer)
+            raise
+
+    async def submit(self, body: Routed, route: Route, job: Job, *, live: bool = False) -> Ticket:
+        """Start a job, which is withdrawn when the request ends."""
+        rules, caller = self.rules, self.caller
+        if isinstance(job, Generate | Decide):
+            job = replace(job, context=route.context, owner=caller.owner)
+        if isinstance(job, Generate):
+            job = replace(job, streamed=live)
+        seconds = min(rules.deadline, body.deadline or rules.deadline)
+        bulk = caller.flex or body.service_tier == "flex"
+        queued = job, route.model, route.pin, caller, rules.max_queue, seconds, bulk, live
+        order, watcher = Order(*queued), None
+        if self.observation:
+            watcher = self.observation.watch(job, route.model)
+            order = Order(*queued, self.observation.id, watcher.trace)
+        return await self.held.enter_async_context(self.dispatcher.submit(order, watcher))
+
+
+async def first_event(
+    ticket: Ticket, constraint_field: str | None, turns_field: str = "messages"
+) -> Event:
+    """The outcome of preflight. A refusal names a field of the job, and here gets the API's."""
+    try:
+        return await ticket.next()
+    except GramwayError as error:
+        if error.code.status == 400:
+            fields = {None: constraint_field, "turns": turns_field}
+            fields["sampling.logit_bias"] = "logit_bias"
+            error.param = fields.get(error.param, error.param)
+        raise

@@ -1,0 +1,52 @@
+"""Make a loaded model ready for jobs, and describe it."""
+
+import time
+from uuid import uuid4
+
+from gramway.engine.backend import Backend, Capabilities
+from gramway.engine.decisions.joint import JointHead
+from gramway.protocol import Origin, SamplingDefaults, WorkerInfo
+from gramway.worker.joint import JointService
+from gramway.worker.language import LanguageService
+from gramway.worker.service import Service
+from gramway.worker.settings import Settings
+
+GENERIC_CALLS = (
+    "This model's template shows no tool calls that Gramway can read, so tools use a generic "
+    "syntax. Calls are still valid, but the model may choose them poorly."
+)
+
+
+def serving(
+    model: Backend | JointHead, name: str, settings: Settings
+) -> tuple[Service, WorkerInfo]:
+    service: Service = (
+        JointService(model, settings.calibration)
+        if isinstance(model, JointHead)
+        else LanguageService(model, settings)
+    )
+    about = model.description
+    return service, WorkerInfo(
+        uuid4().hex,
+        name,
+        Origin(about.backend, about.weights),
+        service.fingerprint,
+        about.device,
+        about.summary,
+        service.context,
+        service.slots,
+        int(time.time()),
+        service.chats,
+        service.proposers,
+        about.warnings + (GENERIC_CALLS,) * (service.tool_syntax == "generic"),
+        service.tool_syntax,
+        sampling=about.sampling if settings.sampling == "model" else SamplingDefaults(),
+        makers_sampling=about.sampling,
+        kv_pool=0 if isinstance(model, JointHead) else _pool(model.capabilities),
+        kv_cache=about.kv_cache,
+        memory=about.memory,
+    )
+
+
+def _pool(sizes: Capabilities) -> int:
+    return sizes.kv_tokens if sizes.kv_tokens < sizes.slots * sizes.context else 0
