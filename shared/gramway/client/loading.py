@@ -1,0 +1,36 @@
+"""Load a model into this process."""
+
+from typing import TYPE_CHECKING, TypedDict
+
+from gramway import backends
+from gramway.errors import SetupError
+from gramway.names import served_name
+
+if TYPE_CHECKING:
+    from gramway.worker.local import Local
+
+
+class Options(TypedDict, total=False):
+    """Each is the worker's flag of the same name."""
+
+    slots: int
+    context: int
+    threads: int
+    gpu_layers: int
+    kv_tokens: int
+    kv_type: str
+    cpu_moe: bool
+    share_gpu: bool
+
+
+def load(model: str, backend: str | None, options: Options) -> "Local":
+    backend = (backend or backends.default_backend()).lower()
+    if backend not in backends.BACKENDS:
+        raise SetupError(f"The backend is {' or '.join(backends.BACKENDS)}, not {backend}.")
+    with backends.installed(backend):
+        from gramway.engine.backend import BackendOptions
+        from gramway.worker.local import Local
+        from gramway.worker.settings import Settings
+
+    loaded = backends.package(backend).load(model, BackendOptions(**options))
+    return Local(loaded, served_name(model), Settings(prefix_cache_mb=None))

@@ -1,0 +1,47 @@
+"""What the Python API returns."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from gramway.errors import GramwayError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Result(Generic[T]):
+    """A finished answer, which satisfies its constraint."""
+
+    value: T
+    text: str  # As the model wrote it.
+    # By JSON pointer, how likely each value is, and the other options of an enum or a boolean.
+    confidence: dict[str, float]
+    alternatives: dict[str, dict[str, float]]
+    error: None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """In the place of a result, for a text that has no answer."""
+
+    error: GramwayError
+    value: None = None
+    text: str = ""
+    confidence: dict[str, float] = field(default_factory=dict)
+    alternatives: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The answer to one question: True or False, the chosen option, or the expected level."""
+
+    value: bool | str | float
+    probabilities: dict[str, float]
+
+    @staticmethod
+    def of(answer: dict[str, Any]) -> "Decision":
+        """From one of the `answers` of /v1/systemone."""
+        if answer["type"] == "noul":
+            yes = answer["noul"]
+            return Decision(yes >= 0.5, {"true": yes, "false": 1 - yes})
+        return Decision(answer[answer["type"]], answer["probabilities"])

@@ -1,0 +1,99 @@
+"""The two places where the Python API's requests can go. Both take the HTTP API's bodies."""
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import httpx
+import msgspec
+
+from gramway.errors import BusyError, Code, GramwayError
+from gramway.names import server_url
+
+if TYPE_CHECKING:
+    from gramway.worker.local import Local
+
+CHAT, DECIDE = "/v1/chat/completions", "/v1/systemone"
+
+
+class Answered(NamedTuple):
+    json: Any
+    headers: Mapping[str, str]
+
+
+class Server(Protocol):
+    async def post(self, path: str, body: bytes) -> Answered:
+        """A refusal or a fault is raised as a `GramwayError`."""
+
+    async def slots(self) -> int:
+        """How many answers it can write at once."""
+
+
+class InProcess:
+    def __init__(self, local: "Local") -> None:
+        self._local = local
+
+    @staticmethod
+    @asynccontextmanager
+    async def running(local: "Local") -> AsyncIterator[Server]:
+        async with local.running():
+            yield InProcess(local)
+
+    async def post(self, path: str, body: bytes) -> Answered:
+        from gramway_gateway import chat, decisions
+        from gramway_gateway.decisions.typesafe import SystemOneRequest
+        from gramway_gateway.exchange import Exchange
+
+        async with AsyncExitStack() as held:
+            exchange = Exchange(self._local, held)
+            if path == DECIDE:
+                reply = await decisions.answer(exchange, body, SystemOneRequest)
+            else:
+                reply = await chat.answer(exchange, body)
+        return Answered(json.loads(msgspec.json.encode(reply.body)), reply.headers)
+
+    async def slots(self) -> int:
+        return self._local.live[0].slots
+
+
+class OverHttp:
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self._http = http
+
+    @staticmethod
+    @asynccontextmanager
+    async def running(url: str, api_key: str | None) -> AsyncIterator[Server]:
+        headers = {"content-type": "application/json"}
+        headers |= {"authorization": f"Bearer {api_key}"} if api_key else {}
+        # A request may wait long in the queue, and the gateway has a deadline of its own.
+        timeout, limits = httpx.Timeout(None, connect=10), httpx.Limits()
+        async with httpx.AsyncClient(
+            base_url=server_url(url), headers=headers, timeout=timeout, limits=limits
+        ) as http:
+            yield OverHttp(http)
+
+    async def post(self, path: str, body: bytes) -> Answered:
+        return await self._request("POST", path, body)
+
+    async def slots(self) -> int:
+        workers = (await self._request("GET", "/v1/status", None)).json["workers"]
+        return sum(worker["slots"] for worker in workers) or 1
+
+    async def _request(self, method: str, path: str, body: bytes | None) -> Answered:
+        url = self._http.base_url
+        try:
+            response = await self._http.request(method, path, content=body)
+        except httpx.HTTPError as error:
+            raise ConnectionError(f"No answer from {url}: {error}. Is it running?") from None
+        try:
+            if response.is_success:
+                return Answered(response.json(), response.headers)
+            fault = response.json()["error"]
+            code, message = Code(fault["code"]), fault["message"]
+        except (ValueError, LookupError, TypeError):
+            status = response.status_code
+            raise ConnectionError(f"{url} gave HTTP {status}, and no reply of Gramway's.") from None
+        if code.status == 429:
+            raise BusyError(code, message, int(response.headers["retry-after"]))
+        raise GramwayError(code, message, fault["param"])

@@ -1,0 +1,129 @@
+"""The Python API gives the same on a model in this process as on a gateway."""
+
+import dataclasses
+import itertools
+import subprocess
+import sys
+from datetime import date
+
+import pytest
+from pydantic import BaseModel, field_validator
+
+from gramway import Code, Gramway, GramwayError, SetupError
+from gramway.client import loading
+from gramway.worker import Settings
+from gramway.worker.local import Local
+from tests.support import processes
+from tests.support.calling import LOCK
+from tests.support.scripted import Scripted
+
+
+class Invoice(BaseModel):
+    number: int
+    due: date
+
+    @field_validator("number")
+    @classmethod
+    def is_lucky(cls, number):
+        if number == 13:
+            raise ValueError("unlucky")
+        return number
+
+
+@dataclasses.dataclass
+class Tagged:
+    tags: set[str]
+
+
+def say(number):
+    return f'say:{{"number": {number}, "due": "2026-03-03"}}'
+
+
+@pytest.fixture(scope="module", params=["here", "at a gateway"])
+def model(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loading, "load", lambda *_: Local(Scripted(2, 4096), "m", Settings()))
+        url = None if request.param == "here" else request.getfixturevalue("scripted").url
+        opened = Gramway("m", url=url)
+    with opened:
+        yield opened
+
+
+def test_extract_gives_the_callers_type_and_each_values_confidence(model):
+    result = model.extract(say(17), Invoice)
+    assert result.value == Invoice(number=17, due=date(2026, 3, 3))
+    assert (result.confidence, result.error) == ({"/number": 1, "/due": 1}, None)
+    assert model.extract('say:{"tags": ["a", "b"]}', Tagged).value == Tagged({"a", "b"})
+    assert model.extract('say:{"on": false}', LOCK).value == {"on": False}
+
+
+def test_many_come_in_order_and_a_failed_text_fails_alone(model):
+    texts = [say(1), say(13), "x" * 5000, "\ud83d", *map(say, range(20, 70))]
+    first, unlucky, long, broken, *rest = model.extract_many(texts, Invoice)
+    assert [each.value.number for each in (first, *rest)] == [1, *range(20, 70)]
+    assert (unlucky.value, "number: Value error, unlucky" in str(unlucky.error)) == (None, True)
+    assert (long.error.code, broken.error.param) == (Code.CONTEXT_LENGTH_EXCEEDED, "messages")
+
+
+def test_many_are_read_only_as_they_are_needed(model):
+    numbers = itertools.count(20)
+    results = model.extract_many(map(say, numbers), Invoice)
+    assert [each.value.number for each in itertools.islice(results, 3)] == [20, 21, 22]
+    assert next(numbers) < 100
+
+
+def test_a_fault_that_every_text_would_meet_is_raised(model):
+    with pytest.raises(GramwayError, match="string") as raised:
+        list(model.extract_many(["a", "b"], {"type": "strng"}))
+    assert raised.value.code == Code.INVALID_CONSTRAINT
+    with pytest.raises(TypeError, match="max_token"):
+        model.extract("a", LOCK, max_token=5)
+    with pytest.warns(UserWarning, match="#/requried"):
+        model.extract("a", LOCK | {"requried": []})
+
+
+def test_an_answer_that_is_cut_short_is_no_result(model):
+    with pytest.raises(GramwayError, match="cut short after 3 tokens"):
+        model.extract(say(17), Invoice, max_tokens=3)
+
+
+def test_generate_takes_any_constraint(model):
+    assert model.generate("say:Hello").value == "Hello"
+    result = model.generate([{"role": "user", "content": "say:b"}], choice=["a", "b"])
+    assert (result.value, result.confidence) == ("b", {"": 1})
+
+
+def test_decide_gives_each_question_its_likeliest_answer(model):
+    questions = {
+        "urgent": {"type": "noul", "instructions": "Is it urgent?"},
+        "team": {"type": "choice", "criteria": {"billing": None, "other": None}},
+    }
+    urgent, team = model.decide("I was charged twice.", questions).values()
+    assert urgent.value is (urgent.probabilities["true"] >= 0.5)
+    assert team.value == max(team.probabilities, key=team.probabilities.get)
+    assert sum(team.probabilities.values()) == pytest.approx(1)
+
+
+def test_a_wrong_start_names_its_cause():
+    with pytest.raises(SetupError, match="llamacpp or mlx"):
+        Gramway(backend="cuda")
+    unserved = Gramway(url=f"127.0.0.1:{processes.free_port()}")
+    with unserved, pytest.raises(ConnectionError, match="Is it running"):
+        unserved.generate("hi")
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300)
+
+
+def test_importing_gramway_loads_no_library():
+    heavy = "{'torch', 'numpy', 'httpx', 'pydantic', 'litestar'}"
+    assert python(f"import gramway, sys; print({heavy} & set(sys.modules))").stdout == "set()\n"
+
+
+def test_a_program_ends_though_it_never_closes_its_real_model():
+    model = f"Gramway({processes.SMALL_MODEL!r}, context=512)"
+    ended = python(
+        f"from gramway import Gramway; print({model}.generate('Hi', choice=['a']).value)"
+    )
+    assert (ended.returncode, ended.stdout) == (0, "a\n"), ended.stderr
