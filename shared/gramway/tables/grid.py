@@ -1,0 +1,88 @@
+"""Find the table in a grid of cells, which is what a CSV file and a sheet both are."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from openpyxl.utils import get_column_letter
+
+from gramway.errors import SetupError
+from gramway.tables.table import Row, Table, as_text, same_name
+
+TOP = 100  # The header is looked for in this many rows.
+
+
+class Line(NamedTuple):
+    place: str
+    cells: list[Any]
+
+    @property
+    def filled(self) -> int:
+        return sum(cell != "" for cell in self.cells)
+
+
+Lines = Callable[[], Iterator[Line]]
+
+
+def not_blank(lines: Iterable[Line]) -> Iterator[Line]:
+    return (line for line in lines if line.filled)
+
+
+def needs_met(line: Line, needs: Sequence[str]) -> int:
+    names = [as_text(cell) for cell in line.cells]
+    return sum(any(same_name(name, need) for name in names) for need in needs)
+
+
+def find_header(top: list[Line], needs: Sequence[str]) -> int:
+    """The first line with the names that are needed, or else the first as full as most are."""
+    met = [needs_met(line, needs) for line in top]
+    if any(met):
+        # A title is one cell, and it may be the name of a column.
+        return max(range(len(top)), key=lambda index: (met[index], top[index].filled > 1))
+    # pandas leaves the header's first cell empty, so a line's first cell always counts.
+    widths = [line.filled + (line.cells[0] == "") for line in top]
+    counts = Counter(widths)
+    usual = max(counts, key=lambda width: (counts[width], width))
+    return next(index for index, width in enumerate(widths) if width >= usual)
+
+
+def grid_table(name: str, lines: Lines, needs: Sequence[str], notes: list[str]) -> Table:
+    top = list(islice(not_blank(lines()), TOP))
+    if not top:
+        raise SetupError(f"{name} is empty.")
+    start = find_header(top, needs)
+    names = _column_names(top[start], top[start + 1 :], needs)
+    if start:
+        notes = [*notes, f"The header is at {top[start].place}. What is above it was skipped."]
+
+    def rows() -> Iterator[Row]:
+        for place, cells in islice(not_blank(lines()), start + 1, None):
+            for index, cell in enumerate(cells):
+                if cell != "" and index not in names:
+                    raise SetupError(
+                        f"{place}: {as_text(cell)[:40]!r} is in column {_letter(index)}, which has "
+                        "no header. Give it one, or put quotes around text that has the separator."
+                    )
+            yield Row(place, {n: cells[i] if i < len(cells) else "" for i, n in names.items()})
+
+    return Table(name, list(names.values()), rows, notes)
+
+
+def _column_names(header: Line, below: list[Line], needs: Sequence[str]) -> dict[int, str]:
+    """By index. A column with no name is named by its letter, or left out if it is empty."""
+    used = {index for line in below for index, cell in enumerate(line.cells) if cell != ""}
+    names: dict[int, str] = {}
+    for index, cell in enumerate(header.cells):
+        name = as_text(cell)
+        if name in names.values() and any(same_name(name, need) for need in needs):
+            raise SetupError(f"{header.place}: two columns are called {name!r}. Rename one.")
+        if name in names.values():
+            names[index] = f"{name} ({_letter(index)})"
+        elif name or index in used:
+            names[index] = name or f"column {_letter(index)}"
+    return names
+
+
+def _letter(index: int) -> str:
+    return get_column_letter(index + 1)

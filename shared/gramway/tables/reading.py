@@ -1,0 +1,47 @@
+"""Choose the reader for a file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gramway.errors import SetupError
+from gramway.tables.folder import read_folder
+from gramway.tables.json_lines import read_json_lines
+from gramway.tables.source import Source, Text
+from gramway.tables.table import Table
+
+_ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+
+def read_table(
+    path: Path, *, needs: Sequence[str] = (), sheet: str | None = None, encoding: str | None = None
+) -> Table:
+    """Open a CSV, XLSX or JSON Lines file, or a folder of text files.
+
+    `needs` are names of columns that help to find the header under a title, the separator and
+    the sheet. It is no fault here if some are missing. Every fault is raised as a `SetupError`,
+    which for one in a row may be only when the loop reaches it.
+    """
+    # These load openpyxl, which would slow the start of every command.
+    from gramway.tables.delimited import read_delimited
+    from gramway.tables.workbook import read_workbook
+
+    if path.is_dir():
+        return read_folder(path, encoding)
+    source = Source(path)
+    with source.open() as file:
+        signature = file.read(4)
+    if signature == _ZIP:
+        return read_workbook(source, needs, sheet)
+    if signature == _OLD_OFFICE:
+        raise SetupError(f"{path} is an old XLS file, or has a password. Save it as plain XLSX.")
+    text = Text(source, encoding)
+    if _is_json(source.suffix, text):
+        return read_json_lines(text)
+    return read_delimited(text, needs)
+
+
+def _is_json(suffix: str, text: Text) -> bool:
+    if suffix in (".csv", ".tsv"):
+        return False
+    first = next((line.strip() for line in text if line.strip()), "")
+    return suffix in (".json", ".jsonl", ".ndjson") or first.startswith(("{", "["))
