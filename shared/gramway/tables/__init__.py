@@ -2,5 +2,6 @@
 
 from gramway.tables.reading import read_table
 from gramway.tables.table import Row, Table, as_text, same_name
+from gramway.tables.writing import check_writable, write_table
 
-__all__ = ["Row", "Table", "as_text", "read_table", "same_name"]
+__all__ = ["Row", "Table", "as_text", "check_writable", "read_table", "same_name", "write_table"]

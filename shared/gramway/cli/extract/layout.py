@@ -1,0 +1,42 @@
+"""The output's columns: the input's, then the fields, then confidence, review and error."""
+
+from typing import Any
+
+from gramway.cli.extract.fields import Field, steps
+from gramway.cli.extract.resume import Answer
+from gramway.tables import Row, same_name
+
+
+class Layout:
+    def __init__(self, columns: list[str], fields: list[Field], review_below: float) -> None:
+        self.columns = list(columns)
+        self.notes: list[str] = []
+        self._review_below = review_below
+        last = [self._add(name, "gramway") for name in ("confidence", "review", "error")]
+        self._fields = {field: self._add(field.name, "extracted") for field in fields}
+        self.columns = [*columns, *self._fields.values(), *last]
+
+    def _add(self, wanted: str, prefix: str) -> str:
+        name = wanted
+        while any(same_name(name, column) for column in self.columns):
+            name = f"{prefix}.{name}"
+        if name != wanted:
+            self.notes.append(f"The name {wanted!r} is taken, so the new column is {name!r}.")
+        self.columns.append(name)
+        return name
+
+    def review(self, answer: Answer) -> list[str]:
+        """The columns that hold a doubtful value."""
+        doubts = (at for at, chance in answer.confidence.items() if chance < self._review_below)
+        return list(dict.fromkeys(self._column_of(steps(pointer)) for pointer in doubts))
+
+    def _column_of(self, path: tuple[str, ...]) -> str:
+        """A null in the place of an object has no column, and goes by its path."""
+        found = (name for field, name in self._fields.items() if field.holds(path))
+        return next(found, ".".join(path) or "value")
+
+    def cells(self, row: Row, answer: Answer) -> list[Any]:
+        values = [field.value(answer.value) for field in self._fields]
+        least = min(answer.confidence.values(), default=None)
+        review = ", ".join(self.review(answer))
+        return [*row.cells.values(), *values, least, review or None, answer.error or None]

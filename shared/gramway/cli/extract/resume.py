@@ -1,0 +1,149 @@
+"""The file beside the output in which each answer is kept as it comes.
+
+It is an SQLite database. An answer is found by a hash of the text that the model read, so it can
+never be given to the wrong row, however the input has been sorted or edited.
+"""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gramway.errors import SetupError
+
+VERSION = 1
+_APPLICATION = int.from_bytes(b"Grmw")
+_TABLES = f"""
+BEGIN;
+PRAGMA application_id = {_APPLICATION};
+PRAGMA user_version = {VERSION};
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT);
+CREATE TABLE answers (key BLOB PRIMARY KEY, failed INTEGER, answer TEXT);
+CREATE TABLE outputs (hash TEXT PRIMARY KEY);
+COMMIT;
+"""
+
+
+class Answer(NamedTuple):
+    value: Any = None
+    confidence: Mapping[str, float] = {}  # By JSON pointer.
+    error: str = ""
+
+
+class Plan(NamedTuple):
+    rows: int
+    known: int  # Rows that have an answer from an earlier run.
+    texts: int  # Different texts that have none.
+
+
+class Resume:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._run = database.execute
+
+    @property
+    def has_answers(self) -> bool:
+        return bool(self._run("SELECT 1 FROM answers WHERE NOT failed").fetchone())
+
+    def forget(self) -> None:
+        self._run("DELETE FROM answers")
+
+    def setting(self, name: str) -> str | None:
+        found = self._run("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
+        return found[0] if found else None
+
+    def set(self, name: str, value: str) -> None:
+        self._run("REPLACE INTO settings VALUES (?, ?)", (name, value))
+
+    def plan(self, texts: Iterable[str]) -> Plan:
+        """Note which texts are to be asked. Those that failed before are asked again."""
+        self._run("CREATE TEMP TABLE waiting (key BLOB UNIQUE, text BLOB)")
+        rows = known = waiting = 0
+        self._run("BEGIN")
+        for text in texts:
+            rows += 1
+            key = _key(text)
+            if self._run("SELECT 1 FROM answers WHERE key = ? AND NOT failed", (key,)).fetchone():
+                known += 1
+            elif text:
+                insert = "INSERT OR IGNORE INTO waiting VALUES (?, ?)"
+                waiting += self._run(insert, (key, _bytes(text))).rowcount
+        self._run("COMMIT")
+        return Plan(rows, known, waiting)
+
+    def waiting(self, count: int) -> Iterator[str]:
+        for number in range(1, count + 1):
+            (text,) = self._run("SELECT text FROM waiting WHERE rowid = ?", (number,)).fetchone()
+            yield text.decode(errors="surrogatepass")
+
+    def keep(self, text: str, answer: Answer) -> None:
+        row = _key(text), bool(answer.error), json.dumps(answer._asdict())
+        self._run("REPLACE INTO answers VALUES (?, ?, ?)", row)
+
+    def answer(self, text: str) -> Answer | None:
+        found = self._run("SELECT answer FROM answers WHERE key = ?", (_key(text),)).fetchone()
+        return Answer(**json.loads(found[0])) if found else None
+
+    def note_output(self, path: Path) -> None:
+        self._run("REPLACE INTO outputs VALUES (?)", (_file_hash(path),))
+
+    def wrote(self, path: Path) -> bool:
+        """Whether the file is just as an earlier run left it."""
+        found = self._run("SELECT 1 FROM outputs WHERE hash = ?", (_file_hash(path),))
+        return bool(found.fetchone())
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._run("SELECT 1 FROM answers UNION ALL SELECT 1 FROM outputs").fetchone()
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Resume]:
+    """It stays locked, so two runs can't share it. If nothing was kept, no file is left."""
+    is_empty = False
+    try:
+        with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as database:
+            _prepare(database, path)
+            resume = Resume(database)
+            try:
+                yield resume
+            finally:
+                is_empty = resume.is_empty
+    except sqlite3.Error as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            raise SetupError(f"Another run is using {path}. Wait for it, or stop it.") from None
+        raise SetupError(f"Can't keep answers in {path}: {error}.") from None
+    finally:
+        if is_empty:
+            path.unlink()
+
+
+def _prepare(database: sqlite3.Connection, path: Path) -> None:
+    def pragma(text: str) -> Any:
+        return (database.execute(f"PRAGMA {text}").fetchone() or [None])[0]
+
+    pragma("locking_mode = EXCLUSIVE")
+    if not pragma("page_count"):
+        database.executescript(_TABLES)
+    if pragma("application_id") != _APPLICATION:
+        raise SetupError(f"{path} is not Gramway's. Move it, or give another --output.")
+    if (version := pragma("user_version")) != VERSION:
+        raise SetupError(f"{path} has format {version}, which needs a newer Gramway.")
+    # With these an answer outlives the process at once, and yet no row waits for the disk.
+    pragma("journal_mode = WAL")
+    pragma("synchronous = NORMAL")
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _key(text: str) -> bytes:
+    return hashlib.sha256(_bytes(text)).digest()[:16]
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

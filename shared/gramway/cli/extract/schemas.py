@@ -1,0 +1,68 @@
+"""Load --schema: a JSON Schema file, or a class in a Python file."""
+
+import json
+import math
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter
+
+from gramway.cli.extract.fields import Field, fields_of
+from gramway.cli.files import read_text
+from gramway.client import Result
+from gramway.errors import SetupError
+
+
+@dataclass(frozen=True)
+class Schema:
+    given: Any  # What the Python API takes.
+    spelling: str  # The same for as long as the answers would be.
+    fields: list[Field]
+    to_json: Callable[[Result[Any]], Any]
+
+
+def load_schema(name: str) -> Schema:
+    file, _, attribute = name.rpartition(":")
+    if file.endswith(".py"):
+        return _from_class(Path(file), attribute)
+    if name.endswith(".py"):
+        raise SetupError(f"Say which class to fill, as in --schema {name}:Invoice.")
+    text = read_text(Path(name))
+    try:
+        root = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise SetupError(f"{name}, line {error.lineno}: this is not JSON. {error.msg}.") from None
+    return Schema(text, json.dumps(root), fields_of(root), _parsed)
+
+
+def _parsed(result: Result[Any]) -> Any:
+    """A number too large for a float stays as the model wrote it."""
+    return json.loads(result.text, parse_float=lambda n: n if math.isinf(float(n)) else float(n))
+
+
+def _from_class(path: Path, name: str) -> Schema:
+    spec = spec_from_file_location(f"gramway_schema_{path.stem}", path)
+    assert spec
+    assert spec.loader
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    sys.path.append(str(path.resolve().parent))  # It may import the files beside it.
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise SetupError(f"Can't import {path}. {type(error).__name__}: {error}") from None
+    if not isinstance(kind := getattr(module, name, None), type):
+        raise SetupError(f"{path} has no class {name}.")
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        asked, dumped = adapter.json_schema(), adapter.json_schema(mode="serialization")
+    except PydanticUserError as error:
+        raise SetupError(f"{path}: {name} has no JSON Schema. {error.message}") from None
+
+    def dump(result: Result[Any]) -> Any:
+        return adapter.dump_python(result.value, mode="json", by_alias=True)
+
+    return Schema(kind, json.dumps([asked, dumped]), fields_of(dumped), dump)
