@@ -288,6 +288,6 @@ def test_the_manuals_first_command_makes_a_table_with_a_real_model(tmp_path):
     processes.run(*processes.GRAMWAY, *arguments, *small, cwd=tmp_path)
     rows = written(tmp_path / arguments[arguments.index("--output") + 1])
     assert [row["id"] for row in rows] == list("123456")
-    assert rows[0]["quantity"] == "12"
+    assert int(rows[0]["quantity"]) == 12
     assert all(bool(row["review"]) == (float(row["confidence"]) < 0.8) for row in rows)
     assert any(row["review"] for row in rows)
