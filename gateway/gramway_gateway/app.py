@@ -17,28 +17,53 @@ from litestar.openapi.plugins import JsonRenderPlugin, SwaggerRenderPlugin
 from litestar.types import ASGIApp
 from opentelemetry.sdk.trace import TracerProvider
 
+from gramway.bus.catalog import Batches, Files
 from gramway.bus.client import Client
+from gramway.bus.connection import connect
 from gramway.bus.store import Store
 from gramway.telemetry import export
-from gramway_gateway import chat, check, decisions, errors, playground, responses, sse, status
+from gramway_gateway import (
+    batches,
+    chat,
+    check,
+    decisions,
+    errors,
+    files,
+    playground,
+    responses,
+    sse,
+    status,
+)
+from gramway_gateway.batches.record import WINDOW
+from gramway_gateway.batches.runner import Runner
 from gramway_gateway.context import Gateway
 from gramway_gateway.keys import Keys
 from gramway_gateway.lifetime import until_disconnect
 from gramway_gateway.observing import observed
 from gramway_gateway.observing.metrics import Metrics
 from gramway_gateway.settings import Settings
+from gramway_gateway.storage import Storage
 
 _OPEN = status.health, status.ready, playground.page, playground.asset
 _GUARDED = (
     *(chat.completions, *responses.ROUTES, check.check, decisions.system_one, decisions.decisions),
+    *(*files.ROUTES, *batches.ROUTES),
     *(status.models, status.model, status.fleet, status.metrics),
 )
 
 
 def serve(settings: Settings, tracing: TracerProvider) -> None:
-    store = Store(settings.store or settings.redis, settings.response_lifetime)
+    redis = connect(settings.store or settings.redis)
     client = Client(settings.redis, settings.worker_wait)
-    gateway = Gateway(settings, client, store, Metrics(client))
+    gateway = Gateway(
+        settings,
+        client,
+        Store(redis, settings.response_lifetime),
+        Files(redis, settings.file_lifetime),
+        Batches(redis, WINDOW + settings.file_lifetime),
+        Storage(settings),
+        Metrics(client),
+    )
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket] | None = None) -> None:
@@ -61,7 +86,7 @@ def serve(settings: Settings, tracing: TracerProvider) -> None:
 
 
 def create_app(gateway: Gateway) -> ASGIApp:
-    keys = Keys(gateway.settings)
+    keys, runner = Keys(gateway.settings), Runner(gateway)
 
     async def admit(connection: ASGIConnection[Any, Any, Any, Any], _: object) -> None:
         connection.state["gateway"] = gateway.seen_by(keys.caller(connection.headers))
@@ -69,12 +94,13 @@ def create_app(gateway: Gateway) -> ASGIApp:
     @asynccontextmanager
     async def running(_: Litestar) -> AsyncIterator[None]:
         async with gateway.client.running(), aclosing(gateway.store):
-            yield
+            async with gateway.storage.sweeping(), runner.running():
+                yield
             await asyncio.gather(*gateway.background, return_exceptions=True)
 
     app = Litestar(
         [Router("/", route_handlers=_GUARDED, guards=[admit]), *_OPEN],
-        state=State({"gateway": gateway}),
+        state=State({"gateway": gateway, "runner": runner}),
         lifespan=[running],
         exception_handlers={Exception: errors.respond},
         request_max_body_size=gateway.settings.limits.max_body_bytes,

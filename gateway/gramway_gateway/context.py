@@ -7,6 +7,7 @@ from typing import Any
 
 from litestar import Request
 
+from gramway.bus.catalog import Batches, Files
 from gramway.bus.client import Client
 from gramway.bus.store import Store
 from gramway.dispatch import Caller
@@ -15,6 +16,7 @@ from gramway_gateway.exchange import Exchange
 from gramway_gateway.lifetime import resources
 from gramway_gateway.observing.metrics import Metrics
 from gramway_gateway.settings import Settings
+from gramway_gateway.storage import Storage
 
 HttpRequest = Request[Any, Any, Any]
 
@@ -24,6 +26,9 @@ class Gateway:
     settings: Settings
     client: Client
     store: Store
+    files: Files
+    batches: Batches
+    storage: Storage
     metrics: Metrics
     caller: Caller = field(default_factory=Caller)  # Each request sees the gateway as its caller.
     background: set[asyncio.Task[None]] = field(default_factory=set)
@@ -34,7 +39,9 @@ class Gateway:
         return gateway
 
     def seen_by(self, caller: Caller) -> "Gateway":
-        return dataclasses.replace(self, caller=caller, store=self.store.of(caller.owner))
+        owner = caller.owner
+        store, files, batches = self.store.of(owner), self.files.of(owner), self.batches.of(owner)
+        return dataclasses.replace(self, caller=caller, store=store, files=files, batches=batches)
 
 
 def exchange_for(request: HttpRequest) -> Exchange:

@@ -26,6 +26,9 @@ class Settings:
     port: int
     lenient: bool
     response_lifetime: int
+    files: str | None
+    data_dir: Path | None
+    file_lifetime: int
     replay_key: tuple[str, ...] = field(repr=False)
     api_key: tuple[str, ...] = field(repr=False)
     api_key_file: Path | None

@@ -28,6 +28,8 @@ class Code(StrEnum):
     FOREIGN_ORIGIN = "foreign_origin", 403
     NOT_FOUND = "not_found", 404
     RESPONSE_NOT_FOUND = "response_not_found", 404
+    FILE_NOT_FOUND = "file_not_found", 404
+    BATCH_NOT_FOUND = "batch_not_found", 404
     MODEL_NOT_FOUND = "model_not_found", 404
     METHOD_NOT_ALLOWED = "method_not_allowed", 405
     REQUEST_TOO_LARGE = "request_too_large", 413
@@ -40,6 +42,7 @@ class Code(StrEnum):
     NO_WORKER = "no_worker", 503
     SHUTTING_DOWN = "shutting_down", 503
     QUEUE_UNAVAILABLE = "queue_unavailable", 503
+    STORAGE_UNAVAILABLE = "storage_unavailable", 503
     DEADLINE_EXCEEDED = "deadline_exceeded", 504
 
 

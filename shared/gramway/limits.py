@@ -22,6 +22,9 @@ class RequestLimits:
     max_questions: int = setting(400, "The most questions in one decision.")
     max_options: int = setting(255, "The most options in a choice question.")
     max_levels: int = setting(26, "The most levels in a score question.")
+    max_file_bytes: int = setting(200 << 20, "The largest uploaded file.")
+    max_batch_rows: int = setting(50_000, "The most requests in one batch.")
+    max_open_batches: int = setting(100, "The most unfinished batches that a key may have.")
 
 
 @dataclass(frozen=True)

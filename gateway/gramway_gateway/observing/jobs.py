@@ -46,6 +46,10 @@ class JobWatcher:
         self._ended = 0.0
         self.trace = spans.carrier(self._context)
 
+    @property
+    def usage(self) -> Usage | None:
+        return self._ending.usage if isinstance(self._ending, Finished | Decided) else None
+
     def saw(self, event: Event) -> None:
         now, metrics = time.monotonic(), self._metrics
         match event:

@@ -1,18 +1,21 @@
-"""Stored responses, which any gateway can read.
+"""Records that any gateway can read: stored responses here, and files and batches in `catalog`.
 
 Format 1 is a hash of `version`, `input` and `response`, beside a list of events. All but the
-version are JSON in the API's own shapes. A response that is being written also has a `lease`.
+version are JSON. `input` never changes, and `response` is the record's latest state. A record that
+is being written also has a `lease`. If it has a `holder` too, only that holder may write.
 """
 
 import secrets
 from collections.abc import Awaitable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import ClassVar, Literal, Self, cast
 
 import msgspec
+from arq import ArqRedis
+from redis.commands.core import AsyncScript
 
-from gramway.bus.connection import connect, reaching
+from gramway.bus.connection import reaching
 from gramway.errors import Code, GramwayError
 
 FORMAT = 1
@@ -20,6 +23,7 @@ LEASE_MS = 15_000
 PAGE = 256
 
 ResponseStatus = Literal["open", "lapsed", "closed"]
+Field = Literal["input", "response", "cancelled"]
 
 _PRELUDE = f"""
 local time = redis.call('TIME')
@@ -34,6 +38,7 @@ redis.call('EXPIRE', record, ARGV[1])
 # The events come with the number of the first, so sending them twice appends them once.
 _APPEND = """
 if redis.call('HEXISTS', record, 'lease') == 0 then return 0 end
+if (redis.call('HGET', record, 'holder') or '') ~= ARGV[6] then return 0 end
 local lifetime, first, response, closes = unpack(ARGV, 1, 4)
 local added = cmsgpack.unpack(ARGV[5])
 for i = math.max(redis.call('LLEN', events) - first, 0) + 1, #added do
@@ -60,50 +65,53 @@ class Stored:
     content: bytes  # The field that was asked for.
 
 
-class Store:
-    def __init__(self, url: str, lifetime: int) -> None:
-        self._redis, self._lifetime = connect(url), lifetime
-        self._owner = ""
-        self._create, self._append, self._read = (
-            self._redis.register_script(_PRELUDE + body) for body in (_CREATE, _APPEND, _READ)
-        )
+class Logs:
+    """Records of one kind, each with its lease and its log of events."""
 
-    def of(self, owner: str) -> "Store":
-        """The store as one API key sees it."""
+    kind: ClassVar[str]  # A part of their keys.
+    missing: ClassVar[tuple[Code, str]]  # The error for an unknown id, with {} for the id.
+
+    def __init__(self, redis: ArqRedis, lifetime: int) -> None:
+        self._redis, self._lifetime = redis, lifetime
+        self._owner = ""
+        self._append, self._read = self._script(_APPEND), self._script(_READ)
+
+    def of(self, owner: str) -> Self:
+        """The records as one API key sees them."""
         view = copy(self)
         view._owner = owner
         return view
 
-    async def aclose(self) -> None:
-        await self._redis.connection_pool.disconnect()
-
-    async def create(self, id: str, input: bytes, response: bytes) -> None:
-        with reaching():
-            await self._create(self._keys(id), [self._lifetime, input, response])
-
     async def append(
-        self, id: str, first: int, events: Sequence[bytes], response: bytes, *, closes: bool
+        self,
+        id: str,
+        first: int,
+        events: Sequence[bytes],
+        response: bytes,
+        *,
+        closes: bool,
+        holder: str = "",
     ) -> bool:
-        """Renew the lease, or give it up. False, with nothing written, if it is closed or gone."""
+        """Renew the lease, or close the record.
+
+        False, with nothing written, if the record is closed, gone or another holder's.
+        """
         packed = msgspec.msgpack.encode([event.decode() for event in events])
         with reaching():
-            arguments = self._lifetime, first, response, int(closes), packed
+            arguments = self._lifetime, first, response, int(closes), packed, holder
             return bool(await self._append(self._keys(id), arguments))
 
-    async def read(self, id: str, field: Literal["input", "response"] | None) -> Stored:
+    async def read(self, id: str, field: Field | None) -> Stored:
         with reaching():
             found = await self._read(self._keys(id), [field] if field else [])
         if not found:
-            message = (
-                f"There is no stored response {id[:100]!r}. It was made with store: false, "
-                "or has been deleted, or is older than --response-lifetime."
-            )
-            raise GramwayError(Code.RESPONSE_NOT_FOUND, message)
+            code, message = self.missing
+            raise GramwayError(code, message.format(repr(id[:100])))
         version, state, events, *content = found
         if int(version) != FORMAT:
-            message = f"A later release stored this response, in format {int(version)}. Upgrade."
+            message = f"A later release stored this {self.kind}, in format {int(version)}. Upgrade."
             raise GramwayError(Code.INTERNAL_ERROR, message)
-        return Stored(state.decode(), events, b"".join(content))
+        return Stored(state.decode(), events, b"".join(filter(None, content)))
 
     async def events(self, id: str, first: int) -> list[bytes]:
         """The next page of events."""
@@ -115,11 +123,36 @@ class Store:
         with reaching():
             await self._redis.delete(*self._keys(id))
 
+    def _script(self, body: str) -> AsyncScript:
+        return self._redis.register_script(_PRELUDE + body)
+
+    def _keys(self, id: str) -> list[str]:
+        return [f"gramway:{self.kind}{suffix}:{self._owner}:{id}" for suffix in ("", "-events")]
+
+
+class Store(Logs):
+    """Stored responses, in the API's own shapes."""
+
+    kind = "response"
+    missing = (
+        Code.RESPONSE_NOT_FOUND,
+        "There is no stored response {}. It was made with store: false, "
+        "or has been deleted, or is older than --response-lifetime.",
+    )
+
+    def __init__(self, redis: ArqRedis, lifetime: int) -> None:
+        super().__init__(redis, lifetime)
+        self._create = self._script(_CREATE)
+
+    async def create(self, id: str, input: bytes, response: bytes) -> None:
+        with reaching():
+            await self._create(self._keys(id), [self._lifetime, input, response])
+
     async def secret(self) -> str:
         """A secret that is made once, and that every gateway of this store shares."""
         with reaching():
             await self._redis.setnx("gramway:replay-key", secrets.token_urlsafe())
             return str((await self._redis.get("gramway:replay-key")).decode())
 
-    def _keys(self, id: str) -> list[str]:
-        return [f"gramway:{kind}:{self._owner}:{id}" for kind in ("response", "response-events")]
+    async def aclose(self) -> None:
+        await self._redis.connection_pool.disconnect()

@@ -1,0 +1,178 @@
+"""The contents of files, in a folder or a bucket that all gateways share.
+
+Format 1 keeps everything under `v1/`. Each name there begins with the Unix time after which any
+gateway may delete it, so nothing is left behind for good by a killed gateway or an emptied Redis.
+No name holds a caller's text.
+"""
+
+import asyncio
+import io
+import logging
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import fsspec
+from platformdirs import user_data_path
+
+from gramway.errors import Code, GramwayError, SetupError
+from gramway_gateway.settings import Settings
+
+FORMAT = 1
+CHUNK = 1 << 18
+BLOCK = 5 << 20  # The smallest part of an upload that S3 takes.
+DRAFT_LIFETIME = 86_400
+SWEEP = 600  # Seconds.
+
+_NAME = re.compile(r"(\d+)-[0-9a-f]{32}")
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def new_name(expires_at: int) -> str:
+    return f"{expires_at}-{secrets.token_hex(16)}"
+
+
+def draft_name() -> str:
+    """For contents that are being written, and are then moved to a name that lasts."""
+    return new_name(int(time.time()) + DRAFT_LIFETIME)
+
+
+class Storage:
+    """Nothing is written before the first upload, so a gateway starts on a read-only disk."""
+
+    def __init__(self, settings: Settings) -> None:
+        place = settings.files or str((settings.data_dir or user_data_path("gramway")) / "files")
+        self._folder: Path | None = None
+        if re.match(r"s3://[^/@]+(/|$)", place):
+            try:
+                self._fs = fsspec.filesystem("s3", use_listings_cache=False)
+            except ImportError:
+                raise SetupError("--files s3://... needs: pip install 'gramway[s3]'") from None
+            self._root = f"{place.rstrip('/')}/v{FORMAT}"
+        elif "://" in place:
+            raise SetupError("--files takes a folder, or a bucket as in s3://bucket/prefix.")
+        else:
+            self._fs = fsspec.filesystem("file", auto_mkdir=True)
+            self._folder = Path(place).expanduser().absolute() / f"v{FORMAT}"
+            self._root = str(self._folder)
+        self._sweep_every = min(settings.file_lifetime, SWEEP)
+        self._threads = ThreadPoolExecutor(8, "storage")  # A slow bucket holds up nothing else.
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[io.BufferedReader]:
+        """It blocks, as `writing` does."""
+        with _reporting():
+            try:
+                file = self._fs.open(self._path(name), "rb", block_size=BLOCK)
+            except FileNotFoundError:
+                message = "The file's contents are missing. All gateways must share one --files."
+                raise GramwayError(Code.FILE_NOT_FOUND, message) from None
+            with io.BufferedReader(file, CHUNK) as buffered:
+                yield buffered
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        with _reporting():
+            if self._folder:
+                self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            with self._fs.open(self._path(name), "wb", block_size=BLOCK) as file:
+                yield file
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        with self.reading(name) as file:
+            while chunk := file.read(CHUNK):
+                yield chunk
+
+    async def stream(self, items: Iterator[T]) -> AsyncIterator[T]:
+        """Take items from a reader that blocks."""
+        while (item := await self._run(lambda: next(items, None))) is not None:
+            yield item
+
+    async def put(self, name: str, data: bytes) -> None:
+        def write() -> None:
+            with self.writing(name) as file:
+                file.write(data)
+
+        await self._run(write)
+
+    async def receive(self, name: str, chunks: AsyncIterator[bytes]) -> None:
+        """Write chunks as they come. If they don't all come, nothing is kept."""
+        # With one thread, tidying up waits for a write that a cancellation left running.
+        thread, opened = ThreadPoolExecutor(1), ExitStack()
+        run = asyncio.get_running_loop().run_in_executor
+        try:
+            file = await run(thread, opened.enter_context, self.writing(name))
+            async for chunk in chunks:
+                with _reporting():
+                    await run(thread, file.write, chunk)
+            await run(thread, opened.close)
+        except BaseException:
+            thread.submit(opened.close)
+            thread.submit(self._remove, name)
+            raise
+        finally:
+            thread.shutdown(wait=False)
+
+    async def move(self, name: str, to: str) -> None:
+        await self._run(lambda: self._fs.mv(self._path(name), self._path(to)))
+
+    async def remove(self, name: str) -> None:
+        """A file, or a folder and all that it holds."""
+        await self._run(lambda: self._remove(name))
+
+    @asynccontextmanager
+    async def sweeping(self) -> AsyncIterator[None]:
+        """Delete what has expired, now and then, for as long as the block lasts."""
+
+        async def sweep() -> None:
+            while True:
+                with suppress(GramwayError):  # It has been logged.
+                    for name in await self._run(self._expired):
+                        await self.remove(name)
+                await asyncio.sleep(self._sweep_every)
+
+        task = asyncio.create_task(sweep())
+        try:
+            yield
+        finally:
+            task.cancel()
+
+    def _expired(self) -> list[str]:
+        try:
+            paths = self._fs.ls(self._root, detail=False)
+        except FileNotFoundError:
+            return []
+        names = (_NAME.fullmatch(path.rstrip("/").rpartition("/")[2]) for path in paths)
+        return [name[0] for name in names if name and int(name[1]) < time.time()]
+
+    def _remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            self._fs.rm(self._path(name), recursive=True)
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        with _reporting():
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    """The cause names paths and hosts, so it goes to the log and not to the caller."""
+    try:
+        yield
+    except GramwayError:
+        raise
+    except Exception as fault:  # botocore's errors share no base with the others.
+        log.warning("Can't use the storage for files: %s: %s", type(fault).__name__, fault)
+        message = "The gateway can't use its storage for files (--files). Its log says why."
+        raise GramwayError(Code.STORAGE_UNAVAILABLE, message) from None
