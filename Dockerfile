@@ -37,7 +37,7 @@ RUN cmake -S /llama -B /build -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_COMMON=OF
 
 FROM ${PYTHON} AS gateway-packages
 COPY --from=package /wheels /wheels
-RUN python -m venv /opt/gramway && /opt/gramway/bin/pip install /wheels/gramway-*.whl
+RUN python -m venv /opt/gramway && /opt/gramway/bin/pip install "$(ls /wheels/gramway-*.whl)[s3]"
 
 # XGrammar imports torch, whose build on PyPI brings gigabytes of CUDA libraries. It also asks for
 # Triton, which has some too, for kernels that Gramway never calls.
@@ -79,7 +79,9 @@ ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 
 FROM runtime AS gateway
 COPY --from=gateway-packages /opt/gramway /opt/gramway
-ENV GRAMWAY_HOST=0.0.0.0 GRAMWAY_PORT=8000
+RUN install -d -o gramway -g gramway /data
+ENV GRAMWAY_HOST=0.0.0.0 GRAMWAY_PORT=8000 GRAMWAY_DATA_DIR=/data
+VOLUME /data
 EXPOSE 8000
 USER 10001:10001
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \

@@ -40,6 +40,7 @@ services:
     pull_policy: build
     build: {context: ., target: gateway}
     ports: ["${GATEWAY_ADDRESS:-127.0.0.1:8000}:8000"]
+    volumes: [files:/data]
     environment:
       <<: *shared
       GRAMWAY_STORE: redis://:${REDIS_PASSWORD:?run make .env}@store
@@ -116,5 +117,6 @@ secrets:
 volumes:
   models:
   responses:
+  files:
   prometheus:
   grafana:

@@ -22,3 +22,5 @@ configMapGenerator:
     behavior: merge
     literals:
       - GRAMWAY_MODEL=HuggingFaceTB/SmolLM2-360M-Instruct
+      # Batches need one place for files that all gateways share.
+      # - GRAMWAY_FILES=s3://bucket/prefix

@@ -23,6 +23,12 @@ spec:
             - name: GRAMWAY_API_KEY
               valueFrom:
                 secretKeyRef: {name: gramway, key: GRAMWAY_API_KEY}
+            - name: AWS_ACCESS_KEY_ID  # These two are for the bucket of GRAMWAY_FILES.
+              valueFrom:
+                secretKeyRef: {name: gramway, key: AWS_ACCESS_KEY_ID, optional: true}
+            - name: AWS_SECRET_ACCESS_KEY
+              valueFrom:
+                secretKeyRef: {name: gramway, key: AWS_SECRET_ACCESS_KEY, optional: true}
             - {name: GRAMWAY_REDIS, value: "redis://:$(REDIS_PASSWORD)@redis"}
             - {name: GRAMWAY_STORE, value: "redis://:$(REDIS_PASSWORD)@store"}
             # Streams are not handed between gateways, so keep this above your longest request.

@@ -1,4 +1,4 @@
-# Stored responses.
+# Stored responses, and the records of files and batches.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

@@ -5,7 +5,6 @@ the batch has another holder by then. A row is done only once it is in the log, 
 run twice, but it never has two results.
 """
 
-import asyncio
 import secrets
 
 import msgspec
@@ -27,7 +26,7 @@ class Journal:
         self._batches, self._storage, self._hold = gateway.batches, gateway.storage, hold
         self._done = 0  # A bit for each row that earlier holders finished.
         self._unsaved: list[tuple[int, Result, Usage | None]] = []
-        self._saving = asyncio.Lock()
+        self._mid_save = False
 
     @staticmethod
     async def open(gateway: Gateway, hold: Hold) -> "Journal":
@@ -51,35 +50,31 @@ class Journal:
         return f"{self.terms.folder}/{secrets.token_hex(8)}"
 
     async def save_results(self) -> None:
-        """If it fails, the journal must be opened again."""
-        await asyncio.shield(self._save_results())  # Half a save would miscount the log.
+        """After a save that was cut short, only Redis knows what was saved, so no other is made."""
+        if self._mid_save or not self._unsaved:
+            return
+        results, self._unsaved, self._mid_save = self._unsaved, [], True
+        saved = Saved(self.new_name(), [position for position, _, _ in results])
+        lines = (msgspec.json.encode(result) + b"\n" for _, result, _ in results)
+        await self._storage.put(saved.name, b"".join(lines))
+        batch = self.state.batch
+        for _, result, usage in results:
+            batch.request_counts.failed += bool(result.error)
+            batch.request_counts.completed += not result.error
+            if usage:
+                batch.usage.add(usage)
+        await self._append([msgspec.json.encode(saved)], msgspec.json.encode(self.state))
+        self.saved.append(saved.name)
+        self._mid_save = False
 
     async def save_state(self, *, closes: bool = False) -> None:
-        async with self._saving:
-            await self._append([], msgspec.json.encode(self.state), closes=closes)
+        await self._append([], msgspec.json.encode(self.state), closes=closes)
 
     async def renew(self) -> int | None:
         """Keep the lease. Returns the time at which the batch was cancelled, if it was."""
         await self._append([], b"")
         cancelled = (await self._batches.read(self._hold.id, "cancelled")).content
         return int(cancelled) if cancelled else None
-
-    async def _save_results(self) -> None:
-        async with self._saving:
-            if not (results := list(self._unsaved)):
-                return
-            saved = Saved(self.new_name(), [position for position, _, _ in results])
-            lines = (msgspec.json.encode(result) + b"\n" for _, result, _ in results)
-            await self._storage.put(saved.name, b"".join(lines))
-            del self._unsaved[: len(results)]
-            batch = self.state.batch
-            for _, result, usage in results:
-                batch.request_counts.failed += bool(result.error)
-                batch.request_counts.completed += not result.error
-                if usage:
-                    batch.usage.add(usage)
-            await self._append([msgspec.json.encode(saved)], msgspec.json.encode(self.state))
-            self.saved.append(saved.name)
 
     async def _append(self, events: list[bytes], state: bytes, *, closes: bool = False) -> None:
         (_, id, holder), first = self._hold, len(self.saved)

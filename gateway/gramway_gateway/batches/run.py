@@ -8,7 +8,7 @@ from contextlib import suppress
 from gramway.bus.catalog import new_id
 from gramway.errors import Code, GramwayError
 from gramway_gateway.batches import answering
-from gramway_gateway.batches.journal import Journal
+from gramway_gateway.batches.journal import Journal, TakenOverError
 from gramway_gateway.batches.pacing import Pacing
 from gramway_gateway.batches.record import Ending, Problem, Problems, Row
 from gramway_gateway.batches.sorting import Sorting
@@ -75,7 +75,7 @@ class Run:
                         await self._stop.wait()
                 await self._journal.save_results()
         except asyncio.CancelledError:  # The gateway is stopping.
-            with suppress(GramwayError):
+            with suppress(GramwayError, TakenOverError):
                 await self._journal.save_results()
             raise
         finally:
