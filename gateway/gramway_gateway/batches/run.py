@@ -43,7 +43,8 @@ class Run:
         self._batch.status = ending
         setattr(self._batch, f"{ending}_at", _now())
         await self._journal.save_state(closes=True)
-        await self._gateway.storage.remove(self._journal.terms.folder)
+        with suppress(GramwayError):  # Then it expires.
+            await self._gateway.storage.remove(self._journal.terms.folder)
 
     async def _work(self) -> Ending:
         try:
