@@ -1,15 +1,18 @@
-"""The calibration file: how to ask each group of questions, and at what temperature."""
+"""The calibration file: how to ask each question, and how to turn its scores into probabilities."""
 
+import hashlib
+import json
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
-from gramway.errors import SetupError
-from gramway.protocol import QuestionType
+from gramway import malformed
+from gramway.errors import Code, GramwayError, SetupError
+from gramway.protocol import Calibrated, Question, QuestionType
 
-VERSION = 1  # Users keep these files, so every later release must open this version.
+VERSION = 2  # Users keep these files, so every later release must open this version.
 
 _BUCKETS = {2: "2", 5: "3_5", 10: "6_10"}  # By the most options in each.
 _GROUP = f"^({'|'.join(get_args(QuestionType))})[.](2|3_5|6_10|11)$"
@@ -20,18 +23,44 @@ def group(type: str, options: int) -> str:
     return f"{type}.{next((name for most, name in _BUCKETS.items() if options <= most), '11')}"
 
 
-class Fit(Struct, frozen=True):
+def question_hash(question: Question) -> str:
+    """Stands for a question's words. Files are keyed by it, so it must never change."""
+    # A joint head reads the id of a question that has no instructions.
+    asked = json.loads(question.instructions) or {"id": question.id}
+    options = [[each.key, json.loads(each.description) or None] for each in question.options]
+    return hashlib.sha256(json.dumps([question.type, asked, options]).encode()).hexdigest()[:16]
+
+
+class Fit(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     temperature: Annotated[float, Meta(gt=0)]
     list_options: bool
     examples: int
+    bias: dict[str, Annotated[float, Meta(ge=-1e9, le=1e9)]] = {}  # By option.
+    name: str = ""  # The question's, for people.
 
 
-class Calibration(Struct, frozen=True, kw_only=True):
-    version: Literal[1] = 1
+class Calibration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    version: Literal[2] = 2
     model: str  # For people. The weights are what must match.
     weights: str
-    prompt_format_version: int
+    prompt_format_version: Annotated[int, Meta(ge=0, le=2**31)]
     groups: dict[Annotated[str, Meta(pattern=_GROUP)], Fit]
+    # By `question_hash`. None keeps a question uncalibrated, even if its group has a fit.
+    questions: dict[Annotated[str, Meta(pattern="^[0-9a-f]{16}$")], Fit | None] = {}
+
+    def of(self, question: Question) -> Calibrated | None:
+        shared = self.groups.get(group(question.type, len(question.options)))
+        if not (fit := self.questions.get(question_hash(question), shared)):
+            return None
+        keys = [str(option.key) for option in question.options]
+        if strays := fit.bias.keys() - keys:
+            message = (
+                f"The calibration has a bias for {min(strays)[:64]!r}, "
+                f"which is not an option of {question.id[:64]!r}."
+            )
+            raise GramwayError(Code.INVALID_REQUEST, message, "calibration")
+        bias = tuple(fit.bias.get(key, 0.0) for key in keys) if fit.bias else ()
+        return Calibrated(fit.temperature, fit.list_options, bias)
 
     def write(self, path: Path) -> None:
         path.write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
@@ -39,15 +68,36 @@ class Calibration(Struct, frozen=True, kw_only=True):
     @staticmethod
     def read(path: Path) -> "Calibration":
         try:
-            text = path.read_text("utf-8-sig")
-            if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
-                raise SetupError(
-                    f"{path} has format version {version}. Upgrade Gramway to read it."
-                )
-            return msgspec.json.decode(text, type=Calibration)
-        except (OSError, ValueError, msgspec.DecodeError) as error:
-            raise SetupError(f"{path} is not a file from `gramway calibrate`: {error}.") from None
+            return Calibration.parse(malformed.decode(path.read_text("utf-8-sig")))
+        except malformed.JsonError as error:
+            raise SetupError(f"{path}, {error}") from None
+        except (OSError, ValueError, RecursionError) as error:
+            raise SetupError(f"{path} can't be used as a calibration: {error}.") from None
+
+    @staticmethod
+    def parse(content: Any) -> "Calibration":
+        """From a file's JSON, in any version so far. A fault is a `ValueError`."""
+        if (version := msgspec.convert(content, _Versioned).version) > VERSION:
+            raise ValueError(f"It has format version {version}. Upgrade Gramway to read it")
+        if version == 1:
+            content = msgspec.to_builtins(msgspec.convert(content, _Version1))
+        return msgspec.convert(content, Calibration)
 
 
 class _Versioned(Struct):
     version: int
+
+
+class _Fit1(Struct):
+    temperature: float
+    list_options: bool
+    examples: int
+
+
+class _Version1(Struct):
+    """It had no questions and no biases, and allowed other keys."""
+
+    model: str
+    weights: str
+    prompt_format_version: int
+    groups: dict[str, _Fit1]

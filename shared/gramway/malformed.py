@@ -1,19 +1,37 @@
 """Say where a text stops being JSON, by line and column."""
 
 import re
+from typing import Any
+
+import msgspec
 
 _BYTE = re.compile(r" \(byte (\d+)\)$")
 # Escapes are passed over whole. The group is half a surrogate pair that stands alone.
 _ESCAPE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
 
 
-def line_and_column(before: str) -> str:
+class JsonError(ValueError):
+    """Its message begins with the line and the column, so that it can follow a file's name."""
+
+
+def decode(text: str, kind: Any = Any, first_line: int = 1) -> Any:
+    """JSON as the given type. `first_line` is where the text begins in its file."""
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError as error:
+        place, reason = explain(text.encode(), error, first_line)
+        raise JsonError(f"{place}: It is malformed JSON ({reason}).") from None
+
+
+def line_and_column(before: str, first_line: int = 1) -> str:
     """The place that follows this text."""
-    line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
+    line, column = before.count("\n") + first_line, len(before) - before.rfind("\n")
     return f"line {line}, column {column}"
 
 
-def explain(data: bytes, error: Exception) -> tuple[str, str]:
+def explain(data: bytes, error: Exception, first_line: int = 1) -> tuple[str, str]:
     """The place and the cause of an error that msgspec or the UTF-8 codec found in `data`."""
     reason = str(error).removeprefix("JSON is malformed: ")
     if isinstance(error, UnicodeDecodeError):
@@ -25,4 +43,4 @@ def explain(data: bytes, error: Exception) -> tuple[str, str]:
     # msgspec has several names for half a pair, and calls one at the end truncated data.
     if half := next((each for each in _ESCAPE.finditer(data, 0, offset + 12) if each[1]), None):
         offset, reason = half.start(), "half a surrogate pair"
-    return line_and_column(data[:offset].decode(errors="ignore")), reason
+    return line_and_column(data[:offset].decode(errors="ignore"), first_line), reason

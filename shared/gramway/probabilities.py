@@ -4,8 +4,12 @@ import math
 from collections.abc import Sequence
 
 
-def softmax(scores: Sequence[float], temperature: float) -> list[float]:
+def softmax(scores: Sequence[float], temperature: float, bias: Sequence[float] = ()) -> list[float]:
+    """Of `scores / temperature + bias`."""
     top = max(scores)
+    if bias:
+        scaled = ((score - top) / temperature for score in scores)
+        return softmax([score + own for score, own in zip(scaled, bias, strict=True)], 1)
     weights = [math.exp((score - top) / temperature) for score in scores]
     total = math.fsum(weights)
     return [weight / total for weight in weights]

@@ -149,12 +149,21 @@ class Question(Message, frozen=True, tag=False):  # The tag would be named `type
     options: tuple[Option, ...]  # In canonical order.
 
 
+class Calibrated(Message, frozen=True):
+    """What a calibration says of one question."""
+
+    temperature: float
+    list_options: bool  # The way of asking for which the rest holds.
+    bias: tuple[float, ...] = ()  # By option, or empty.
+
+
 class Decide(Message, frozen=True):
     state: Json
     questions: tuple[Question, ...]
     temperature: float | None = None  # None leaves these two to the worker.
     list_options: bool | None = None
     prompt_format_version: int | None = None
+    calibration: tuple[Calibrated | None, ...] | None = None  # By question. None for the worker's.
     context: int | None = None
     owner: str = ""
 
@@ -284,6 +293,7 @@ class Scored(Message, frozen=True):
     temperature: float
     source: TemperatureSource
     listed: bool  # Whether the model was shown the options together.
+    bias: tuple[float, ...] = ()  # By option, added after the temperature. It may be empty.
 
 
 class Decided(Message, frozen=True):

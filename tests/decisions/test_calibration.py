@@ -1,22 +1,19 @@
-"""Fitting, the calibration file, and the three commands."""
+"""The calibration file, and the three commands."""
 
 import gzip
 import json
 import random
 
-import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from gramway.calibration import Calibration, Fit, group
+from gramway.calibration import Calibration, Fit, group, question_hash
 from gramway.cli import main
-from gramway.cli.decisions import fitting
 from gramway.engine.identity import content_hash
 from gramway.errors import SetupError
-from gramway.probabilities import softmax
 from tests.conftest import Stack
 from tests.support import processes
-from tests.support.deciding import REFUND, TEAM, TICKET, URGENCY
+from tests.support.deciding import REFUND, TEAM, TICKET, URGENCY, decision
 
 VERSION_1 = """{"version": 1, "model": "m", "weights": "0123456789abcdef",
 "prompt_format_version": 1,
@@ -26,46 +23,6 @@ VERSION_1 = """{"version": 1, "model": "m", "weights": "0123456789abcdef",
 def gramway(stack, *arguments, input=None):
     arguments = [*map(str, arguments), "--url", stack.url]
     return CliRunner().invoke(main, arguments, input, catch_exceptions=False)
-
-
-def drawn(count, temperature, informative):
-    """Examples whose labels follow one way's scores, at a known temperature."""
-    chance = random.Random(0)
-    for row in range(count):
-        scores = {way: [chance.gauss(0, 4) for _ in range(4)] for way in (False, True)}
-        (label,) = chance.choices(range(4), softmax(scores[informative], temperature))
-        yield fitting.Example(row, "choice.3_5", label, scores)
-
-
-@pytest.mark.parametrize(("temperature", "listed"), [(0.7, False), (3, True)])
-def test_a_fit_finds_the_way_and_the_temperature_behind_the_labels(temperature, listed):
-    examples = list(drawn(1500, temperature, listed))
-    fit = fitting.fit(examples)
-    assert (fit.temperature, fit.list_options) == (pytest.approx(temperature, rel=0.1), listed)
-    assert fitting.calibration_error([fitting.predict(each, fit) for each in examples]) < 0.04
-
-
-def test_a_few_right_answers_do_not_make_for_certainty():
-    examples = [fitting.Example(row, "noul.2", 0, {False: [1.0, 0.0]}) for row in range(10)]
-    assert 0.9 < fitting.predict(examples[0], fitting.fit(examples)).probabilities[0] < 0.97
-
-
-def test_cross_validation_judges_each_row_by_the_others():
-    # Each way is right on one row alone, so the fit that didn't see a row picks the wrong one.
-    good, bad = [3.0, 0.0], [0.0, 3.0]
-    examples = [
-        fitting.Example(row, "noul.2", 0, {bool(row): good, not row: bad}) for row in (0, 1)
-    ]
-    assert [prediction.right for prediction in fitting.cross_validate(examples)] == [False, False]
-
-
-def test_the_measures_are_the_usual_ones():
-    predictions = [
-        fitting.Prediction(*p) for p in (([0.85, 0.15], 0), ([0.15, 0.85], 0), ([1, 0], 0))
-    ]
-    assert fitting.calibration_error(predictions) == pytest.approx(2 / 3 * 0.35)
-    assert predictions[1].brier == pytest.approx(2 * 0.85**2)
-    assert predictions[1].log_loss == pytest.approx(-np.log(0.15))
 
 
 def test_buckets_go_by_the_number_of_options():
@@ -83,16 +40,33 @@ def test_a_version_1_file_opens_and_its_weights_hash_stands(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('{"version": 1', '{"version": 2', "Upgrade"),
+        ('{"version": 1', '{"version": 3', "Upgrade"),
+        ('{"version": 1', '{"questoins": {}, "version": 2', "questoins"),
         ("1.5", "0", "temperature"),
         ("6_10", "6", "groups"),
-        ("}}}", "", "truncated"),
+        ("}}}", "", r"c.json, line 3, column \d+: .* ends too soon"),
+        ('"groups":', '"groups"', "c.json, line 3, column 10"),
     ],
 )
 def test_a_file_that_cannot_be_used_says_why(tmp_path, old, new, cause):
     (path := tmp_path / "c.json").write_text(VERSION_1.replace(old, new))
     with pytest.raises(SetupError, match=cause):
         Calibration.read(path)
+
+
+def test_a_version_1_file_may_still_hold_notes(tmp_path):
+    (path := tmp_path / "c.json").write_text(VERSION_1.replace('{"', '{"note": 1, "', 1))
+    assert Calibration.read(path).groups == {"choice.6_10": Fit(1.5, False, 200)}
+
+
+def test_a_questions_hash_stands_and_follows_its_words_alone():
+    def hashed(question, id="q"):
+        return question_hash(decision(questions={id: question}).questions[0])
+
+    reordered = TEAM | {"criteria": dict.fromkeys(reversed(TEAM["criteria"]), "")}
+    assert hashed(TEAM) == hashed(reordered, "other") == "380cc43abdc1d83f"
+    assert hashed(TEAM) != hashed(TEAM | {"instructions": "Which team?"})
+    assert hashed(TEAM | {"instructions": None}) != hashed(TEAM | {"instructions": None}, "other")
 
 
 def labelled(path, count, seed):
@@ -149,6 +123,8 @@ def test_calibrate_mends_an_overconfident_model_and_a_worker_loads_the_file(scri
             {"questions": {"q": URGENCY | {"criteria": list("12345")}}, "labels": {"q": 4}},
             'For the text, write "4"',
         ),
+        ({"labels": {"team": ["other"]}}, "line 3: The label ['other'] is not an option"),
+        ({"questions": {"refund": REFUND | {"critera": {}}, "urgency": URGENCY}}, "`critera`"),
         ({"state": " "}, "line 3: The state is blank"),
         ({}, "nothing to fit"),
     ],

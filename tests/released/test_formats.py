@@ -10,6 +10,7 @@ from gramway.calibration import Calibration, Fit
 from tests.conftest import Stack
 from tests.support import processes
 from tests.support.calling import FLAT
+from tests.support.deciding import TICKET
 
 HERE = Path(__file__).parent
 REPLAY_KEY = "a" * 16  # The one that its reasoning was sealed under.
@@ -19,7 +20,18 @@ def test_a_calibration_file_of_version_1():
     calibration = Calibration.read(HERE / "calibration-1.json")
     assert (calibration.model, calibration.weights) == ("m", "0123456789abcdef")
     fits = {"choice.3_5": Fit(70.18, False, 24), "score.3_5": Fit(2.284, False, 24)}
-    assert calibration.groups == fits
+    assert (calibration.groups, calibration.questions) == (fits, {})
+
+
+def test_a_calibration_file_of_version_1_gives_its_temperatures_and_no_bias(scripted):
+    def answers(**fields):
+        return scripted.http.post("/v1/systemone", json=TICKET | fields).json()["answers"]
+
+    found = answers(calibration=json.loads((HERE / "calibration-1.json").read_text()))
+    for id, temperature in (("team", 70.18), ("urgency", 2.284)):
+        alone = answers(temperature=temperature)[id]
+        assert found[id] == alone | {"temperature_source": "calibration"}
+    assert found["refund"] == answers()["refund"]
 
 
 def test_a_stored_response_of_format_1_and_its_sealed_reasoning(thinker):

@@ -5,11 +5,10 @@ These items are spelled like a response's, but a part may hold JSON, and they be
 
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
 from gramway.errors import Code, GramwayError
-from gramway_gateway.decisions.questions import Content, is_blank
+from gramway_gateway.decisions.questions import Content, as_text, is_blank
 from gramway_gateway.refusals import invalid
 
 
@@ -44,7 +43,7 @@ def joined(parts: Parts, field: str) -> Content:
     contents = [part.content(f"{field}[{index}]") for index, part in enumerate(parts)]
     if len(contents) == 1:
         return contents[0]
-    return "\n".join(c if isinstance(c, str) else msgspec.json.encode(c).decode() for c in contents)
+    return "\n".join(map(as_text, contents))
 
 
 # The fields that each type of item must have, which are also those that the model sees.

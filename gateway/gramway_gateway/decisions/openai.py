@@ -14,6 +14,7 @@ from gramway_gateway.decisions.questions import (
     Asking,
     Content,
     Key,
+    answers_to,
     count_questions,
     is_blank,
 )
@@ -45,17 +46,20 @@ class Value(Struct, forbid_unknown_fields=True):
 
 class Choice(_Question, tag="choice"):
     choices: list[Value]
+    multiple: bool = False
 
     def asked(self, index: int, limits: RequestLimits) -> Asked:
         options = [(choice.value, choice.description) for choice in self.choices]
-        return self.asking(index, "choices", limits).choice(options, fewest=2)
+        return self.asking(index, "choices", limits).choice(
+            options, fewest=2, multiple=self.multiple
+        )
 
     def answered(self, answer: Answer) -> dict[str, Any]:
         pairs = zip(self.choices, answer.probabilities, strict=True)
         return {
             "type": "choice",
             "choice": self.choices[answer.best].value,
-            "confidence": probabilities.choice_confidence(answer.probabilities),
+            "confidence": answer.confidence,
             "probabilities": [{"value": choice.value, "probability": p} for choice, p in pairs],
         }
 
@@ -106,10 +110,10 @@ class DecisionRequest(Deciding, kw_only=True):
         return [question.asked(index, limits) for index, question in enumerate(self.questions)]
 
     def reply(self, asked: list[Asked], decided: Decided) -> dict[str, Any]:
-        answers, usage = map(Asked.answer, asked, decided.questions), decided.usage
+        answers, usage = answers_to(asked, decided), decided.usage
         return {
             "answers": [
-                {"name": question.name, **question.answered(answer), **answer.provenance}
+                {"name": question.name, **question.answered(answer), **answer.extras}
                 for question, answer in zip(self.questions, answers, strict=True)
             ],
             "usage": {

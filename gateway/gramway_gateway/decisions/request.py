@@ -7,11 +7,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from gramway.calibration import Calibration
 from gramway.errors import Code, GramwayError
 from gramway.limits import RequestLimits
-from gramway.protocol import Decide, Decided
+from gramway.protocol import Calibrated, Decide, Decided, WorkerInfo
 from gramway_gateway.decisions.questions import Asked, Content, is_blank
-from gramway_gateway.routing import Routed
+from gramway_gateway.refusals import invalid
+from gramway_gateway.routing import Route, Routed
 
 MAX_DEPTH = 64
 
@@ -20,6 +22,26 @@ class Deciding(Routed, kw_only=True):
     temperature: Annotated[float, Meta(gt=0)] | None = None
     list_options: bool | None = None
     prompt_format_version: Annotated[int, Meta(ge=0, le=2**31)] | None = None
+    calibration: dict[str, Any] | bool | None = None  # A file's content, or false for none at all.
+
+    def carried(self) -> Calibration | None:
+        if not isinstance(self.calibration, dict):
+            return None
+        try:
+            return Calibration.parse(self.calibration)
+        except ValueError as error:
+            raise invalid("calibration", f"can't be used: {str(error)[:500]}") from None
+
+    def route(self, workers: list[WorkerInfo], proposer: str = "") -> Route:
+        """A calibration holds for one set of weights, so only their workers may answer."""
+        route = super().route(workers, proposer)
+        if not (carried := self.carried()):
+            return route
+        served = sorted({worker.origin.weights for worker in route.workers})
+        if carried.weights not in served:
+            problem = f"is for the weights {carried.weights[:64]}, not {' or '.join(served)}"
+            raise invalid("calibration", f"{problem}. Run `gramway calibrate` on this model")
+        return Routed(model=route.model, weights=carried.weights).route(route.workers)
 
     def subject(self) -> tuple[str, Content]:
         """The field that holds the state, and the state."""
@@ -36,13 +58,18 @@ class Deciding(Routed, kw_only=True):
         field, state = self.subject()
         if is_blank(state):
             raise GramwayError(Code.INVALID_REQUEST, f"The {field} is blank.", field)
-        return Decide(
-            msgspec.json.encode(state),
-            tuple(each.question for each in asked),
-            self.temperature,
-            self.list_options,
-            self.prompt_format_version,
-        )
+        questions = tuple(question for each in asked for question in each.questions)
+        version = self.prompt_format_version
+        fits: tuple[Calibrated | None, ...] | None = None
+        if carried := self.carried():
+            if version not in (None, carried.prompt_format_version):
+                problem = f"is for prompt format {carried.prompt_format_version}, not {version}"
+                raise invalid("calibration", problem)
+            version, fits = carried.prompt_format_version, tuple(map(carried.of, questions))
+        elif self.calibration is False:
+            fits = (None,) * len(questions)
+        encoded = msgspec.json.encode(state)
+        return Decide(encoded, questions, self.temperature, self.list_options, version, fits)
 
 
 def refuse_unreadable(body: bytes) -> None:

@@ -8,20 +8,31 @@ from gramway import probabilities
 from gramway.errors import Code, GramwayError
 from gramway.limits import RequestLimits
 from gramway.protocol import Decided
-from gramway_gateway.decisions.questions import Answer, Asked, Asking, Content, count_questions
+from gramway_gateway.decisions.questions import (
+    Answer,
+    Asked,
+    Asking,
+    Content,
+    answers_to,
+    count_questions,
+)
 from gramway_gateway.decisions.request import Deciding
+from gramway_gateway.refusals import invalid
 
 
 class Question(Struct, forbid_unknown_fields=True):
     type: Literal["noul", "choice", "score", "box"]
     instructions: Content = None
     criteria: dict[str, Content] | list[Content] | None = None
+    multiple: bool = False
 
     def asked(self, id: str, limits: RequestLimits) -> Asked:
         asking = Asking(id, self.instructions, f"questions.{id[:64]}.criteria", limits)
+        if self.multiple and self.type != "choice":
+            raise invalid(f"questions.{id[:64]}.multiple", "is only for a choice")
         match self.type, self.criteria:
             case "choice", dict(options):
-                return asking.choice(list(options.items()), fewest=1)
+                return asking.choice(list(options.items()), fewest=1, multiple=self.multiple)
             case "score", list(levels):
                 return asking.score(levels)
             case "noul", None:
@@ -47,7 +58,7 @@ class Question(Struct, forbid_unknown_fields=True):
         if self.type == "choice":
             return {
                 "choice": list(self.criteria)[answer.best],
-                "confidence": probabilities.choice_confidence(found),
+                "confidence": answer.confidence,
                 "probabilities": dict(zip(self.criteria, found, strict=True)),
             }
         return {
@@ -77,10 +88,10 @@ class SystemOneRequest(Deciding, kw_only=True):
         return [question.asked(id, limits) for id, question in self.questions.items()]
 
     def reply(self, asked: list[Asked], decided: Decided) -> dict[str, Any]:
-        answers = map(Asked.answer, asked, decided.questions)
+        answers = answers_to(asked, decided)
         return {
             "answers": {
-                id: {"type": question.type, **question.answered(answer), **answer.provenance}
+                id: {"type": question.type, **question.answered(answer), **answer.extras}
                 for (id, question), answer in zip(self.questions.items(), answers, strict=True)
             },
             "usage": {"input_tokens": decided.usage.prompt_tokens, "output_tokens": 0},

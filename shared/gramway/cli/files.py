@@ -1,13 +1,18 @@
 """Read the files that users give."""
 
+import difflib
 import gzip
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
+
+from gramway import malformed
 
 
 def read_text(path: Path) -> str:
@@ -24,22 +29,55 @@ def read_text(path: Path) -> str:
         raise click.ClickException(f"Can't read {path}: {error}") from None
 
 
+def read_json(path: Path, kind: object = Any) -> Any:
+    return _decode(path, read_text(path), kind)
+
+
 def json_lines(path: Path) -> list[tuple[str, str]]:
     """Each line that isn't blank, after the name of its place. The file may instead be one JSON
     value, or an array of rows."""
     text = read_text(path)
-    try:
-        msgspec.json.decode(text, type=msgspec.Raw)
-        if not text.lstrip().startswith("["):
-            return [(str(path), text)]
-        items = msgspec.json.decode(text, type=list[msgspec.Raw])
-        lines = [(f"{path}, row {n}", bytes(item).decode()) for n, item in enumerate(items, 1)]
-    except (msgspec.DecodeError, RecursionError):
-        numbered = enumerate(text.split("\n"), 1)
-        lines = [(f"{path}, line {number}", line) for number, line in numbered if line.strip()]
-    if lines:
-        return lines
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not lines or _one_on_each_line([line for _, line in lines[:2]]):
+        for number, line in lines:
+            _decode(path, line, first_line=number)
+        rows = [(f"{path}, line {number}", line) for number, line in lines]
+    elif text.lstrip().startswith("["):
+        items = _decode(path, text, list[msgspec.Raw])
+        rows = [(f"{path}, row {n}", bytes(item).decode()) for n, item in enumerate(items, 1)]
+    else:
+        _decode(path, text)
+        rows = [(str(path), text)]
+    if rows:
+        return rows
     raise click.ClickException(f"{path} has no rows.")
+
+
+class Keys:
+    """Holds a file's rows to the keys that they may have, so that none is dropped in silence."""
+
+    def __init__(self, known: Collection[str], others: Mapping[str, str] = {}) -> None:
+        """`others` maps further words to the key that someone who writes them probably means."""
+        self._meant = {key: key for key in known} | dict(others)
+        self._known, self._warned = known, set[str]()
+
+    def check(self, place: str, keys: Collection[str]) -> None:
+        """A key that seems to stand for a missing one is an error, and any other a warning."""
+        for key in keys:
+            if key in self._known:
+                continue
+            plain = re.sub(r"\W+", "_", key.strip().lower())
+            close = difflib.get_close_matches(plain, self._meant, n=1, cutoff=0.8)
+            if close and (meant := self._meant[close[0]]) not in keys:
+                message = f"{place}: There is no key {key!r}. Did you mean {meant!r}?"
+                raise click.ClickException(message)
+            if key not in self._warned:
+                self._warned.add(key)
+                warn(f"{place}: The key {key!r} is not used, here or in later rows.")
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {message}", err=True)
 
 
 @contextmanager
@@ -50,3 +88,25 @@ def blaming(place: str, *faults: type[Exception]) -> Iterator[None]:
         yield
     except faults as error:
         raise click.ClickException(f"{place}: {str(error).splitlines()[0]}") from None
+
+
+def _one_on_each_line(opening: list[str]) -> bool:
+    """By the first two lines, either of which may be the broken one."""
+    first, *second = (line.strip() for line in opening)
+    if not second or not first.startswith("{"):
+        return False
+    try:
+        return bool(msgspec.json.decode(first, type=msgspec.Raw))
+    except (msgspec.DecodeError, RecursionError):
+        return opening[1].startswith("{")
+
+
+def _decode(path: Path, text: str, kind: object = msgspec.Raw, first_line: int = 1) -> Any:
+    try:
+        return malformed.decode(text, kind, first_line)
+    except malformed.JsonError as error:
+        raise click.ClickException(f"{path}, {error}") from None
+    except msgspec.ValidationError as error:
+        raise click.ClickException(f"{path}: {error}.") from None
+    except RecursionError:
+        raise click.ClickException(f"{path}, line {first_line}: It nests too deeply.") from None

@@ -33,9 +33,12 @@ class Failure:
 
 @dataclass(frozen=True)
 class Decision:
-    """The answer to one question: True or False, the chosen option, or the expected level."""
+    """The answer to one question: True or False, the chosen option, or the expected level.
 
-    value: bool | str | float
+    For a choice with `multiple`, it is the list of the options that apply.
+    """
+
+    value: bool | str | float | list[str]
     probabilities: dict[str, float]
 
     @staticmethod
@@ -44,4 +47,4 @@ class Decision:
         if answer["type"] == "noul":
             yes = answer["noul"]
             return Decision(yes >= 0.5, {"true": yes, "false": 1 - yes})
-        return Decision(answer[answer["type"]], answer["probabilities"])
+        return Decision(answer.get("selected", answer[answer["type"]]), answer["probabilities"])

@@ -1,13 +1,15 @@
 """Ask a gateway for decisions, and show them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 from rich.text import Text
 
+from gramway.cli.files import Keys, blaming, json_lines
 from gramway.cli.remote import Remote
 
 BAR = 30
@@ -16,11 +18,21 @@ WIDEST_LABEL = 40
 # Its values stay as they were written, so the gateway sees a key that repeats.
 Request = dict[str, msgspec.Raw]
 
+# Those of /v1/systemone. They are listed here since the gateway is slow to import.
+FIELDS = (
+    *("state", "questions", "temperature", "list_options", "prompt_format_version", "calibration"),
+    *("model", "backend", "weights", "service_tier", "deadline", "assets", "images"),
+)
 
-def read_request(text: str) -> Request:
-    request = msgspec.json.decode(text, type=Request)
-    request.pop("labels", None)
-    return request
+
+def read_requests(path: Path) -> Iterator[tuple[str, str, Request]]:
+    """Each request in a file, after its place and its text."""
+    keys = Keys([*FIELDS, "labels"])
+    for place, text in json_lines(path):
+        with blaming(place):
+            request = msgspec.json.decode(text, type=Request)
+        keys.check(place, request)
+        yield place, text, {key: value for key, value in request.items() if key in FIELDS}
 
 
 @dataclass(frozen=True)

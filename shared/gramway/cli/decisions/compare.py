@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.progress import track
 
 from gramway.cli import options
-from gramway.cli.decisions.client import Target, distribution, label, read_request
-from gramway.cli.files import blaming, json_lines
+from gramway.cli.decisions.client import Target, distribution, label, read_requests
+from gramway.cli.files import blaming
 from gramway.cli.options import FILE, flag
 from gramway.cli.remote import Remote
 
@@ -41,10 +41,11 @@ def compare(
     click.echo(f"A  {first}\nB  {second}\n")
     worst: dict[str, tuple[float, str]] = {}  # By question.
     flips = count = 0
-    lines = json_lines(file)
-    for place, text in track(lines, "Comparing", console=Console(stderr=True), transient=True):
+    lines = list(read_requests(file))
+    for place, _, request in track(
+        lines, "Comparing", console=Console(stderr=True), transient=True
+    ):
         with blaming(place):
-            request = read_request(text)
             ours, theirs = (t.decide(request, temperature=temperature) for t in (first, second))
         for id, answer in ours["answers"].items():
             a, b = distribution(answer), distribution(theirs["answers"][id])

@@ -11,8 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gramway.cli import options
-from gramway.cli.decisions.client import Target, bar, distribution, label, read_request
-from gramway.cli.files import blaming, read_text
+from gramway.cli.decisions.client import Target, bar, distribution, label, read_requests
 from gramway.cli.options import flag
 from gramway.cli.remote import Remote
 
@@ -60,9 +59,10 @@ def decide(
         raise click.UsageError("A --choice repeats.")
     if temperature is not None and not math.isfinite(temperature):
         raise click.UsageError("--temperature is a number above 0.")
-    as_json, text = settings.pop("json"), read_text(file) if file else "{}"
-    with blaming(str(file)):
-        request = read_request(text)
+    as_json = settings.pop("json")
+    request, *others = [request for _, _, request in read_requests(file)] if file else [{}]
+    if others:
+        raise click.UsageError(f"{file} holds several requests.")
     kind = "choice" if choice else "score" if level else "noul"
     question = {
         "type": kind,

@@ -1,127 +1,158 @@
-"""Fit temperatures to labelled examples, and measure how well probabilities hold up."""
+"""Choose a fit for each question and each group, or keep the default where none is better."""
 
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from functools import partial
+from statistics import stdev
 
 from gramway.calibration import Fit
-from gramway.probabilities import likeliest, softmax
+from gramway.cli.decisions.measures import Prediction, accuracy, log_loss
+from gramway.cli.decisions.scaling import scale
+from gramway.probabilities import softmax
 
 FEWEST = 10  # Examples in a group, below which a temperature would be mostly noise.
+FEWEST_ALONE = 20  # Examples of one question, for a fit of its own.
+FEWEST_NOULS = 10  # Different nouls, for a bias that is the model's and not one question's.
 FOLDS = 5
-BINS = 10
-COLDEST, HOTTEST = 0.02, 1000.0
-_TINY = 1e-300
+SLACK = 0.01  # The accuracy that a fit may lose. Under 100 examples, that is no answer at all.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Example:
     row: int
     group: str
+    question: str  # Its hash.
+    name: str
+    options: Sequence[str]
     label: int
     scores: Mapping[bool, Sequence[float]]  # By whether the options were listed, the default first.
+    temperature: float = 1.0  # The one that is used with no calibration.
+
+
+Predictions = dict[Example, Prediction]
 
 
 @dataclass(frozen=True)
-class Prediction:
-    probabilities: list[float]
-    label: int
+class Verdict:
+    """On one question, or one group."""
 
-    @property
-    def right(self) -> bool:
-        return likeliest(self.probabilities) == self.label
-
-    @property
-    def log_loss(self) -> float:
-        return -log(self.probabilities[self.label])
-
-    @property
-    def brier(self) -> float:
-        return sum((p - (index == self.label)) ** 2 for index, p in enumerate(self.probabilities))
+    name: str
+    examples: Sequence[Example]
+    fit: Fit | None  # None keeps the default.
+    held_out: Predictions  # By that fit, or by the default.
 
 
 @dataclass(frozen=True)
-class Bin:
-    count: int
-    confidence: float
-    accuracy: float
+class Verdicts:
+    groups: dict[str, Verdict]
+    questions: dict[str, Verdict]  # By hash.
+
+    def held_out(self, example: Example) -> Prediction:
+        verdict = self.questions.get(example.question) or self.groups.get(example.group)
+        return verdict.held_out[example] if verdict else predict(example, None)
 
 
-def log(probability: float) -> float:
-    return math.log(max(probability, _TINY))
+def judge(examples: Sequence[Example], test: Sequence[Example] | None = None) -> Verdicts:
+    """Each fit must hold up on the `test` examples, or else in cross-validation."""
+    questions, groups = {}, {}
+    for question, own in split(examples, lambda each: each.question).items():
+        if _informative(own) >= FEWEST_ALONE:
+            held = None if test is None else [each for each in test if each.question == question]
+            questions[question] = _verdict(own[0].name, own, held, biased=True)
+    for name, everything in sorted(split(examples, lambda each: each.group).items()):
+        # A group's fit is for the questions that have none of their own.
+        rest = [each for each in everything if each.question not in questions]
+        own, apart = (rest, set(questions)) if can_fit(rest) else (everything, set())
+        held = test and [e for e in test if e.group == name and e.question not in apart]
+        biased = name == "noul.2" and len({each.question for each in own}) >= FEWEST_NOULS
+        groups[name] = _verdict(name, own, held, biased)
+    return Verdicts(groups, questions)
 
 
-def by_group(examples: Iterable[Example]) -> dict[str, list[Example]]:
-    groups = defaultdict(list)
-    for example in examples:
-        groups[example.group].append(example)
-    return dict(sorted(groups.items()))
+def choose(examples: Sequence[Example], biased: bool) -> Fit | None:
+    """The kind of fit that does best in cross-validation, if it clearly beats the default."""
+    if len({each.row for each in examples}) < 2:
+        return None
+    default = [predict(each, None) for each in examples]
+    best, least = None, math.inf
+    for with_bias in (False, True) if biased else (False,):
+        for listed in examples[0].scores:
+            fitter = partial(fit, listed=listed, biased=with_bias)
+            tried = list(cross_validate(examples, fitter).values())
+            if _is_better(tried, default, _noise(tried, default)) and log_loss(tried) < least:
+                best, least = fitter, log_loss(tried)
+    return best(examples) if best else None
 
 
-def can_fit(examples: Iterable[Example]) -> bool:
-    return sum(any(min(s) < max(s) for s in e.scores.values()) for e in examples) >= FEWEST
-
-
-def fit(examples: Sequence[Example]) -> Fit:
-    """The way of asking, and its temperature, with the least log loss on one group's examples."""
-    fits = (Fit(_temperature(examples, way), way, len(examples)) for way in examples[0].scores)
-    return min(fits, key=lambda fit: fmean(predict(each, fit).log_loss for each in examples))
+def fit(examples: Sequence[Example], listed: bool, biased: bool) -> Fit:
+    scores, labels = [each.scores[listed] for each in examples], [each.label for each in examples]
+    temperature, bias = scale(scores, labels, biased)
+    by_option = dict(zip(examples[0].options, bias, strict=True)) if biased else {}
+    return Fit(temperature, listed, len(examples), by_option)
 
 
 def predict(example: Example, fit: Fit | None) -> Prediction:
-    scores = example.scores[fit.list_options] if fit else next(iter(example.scores.values()))
-    return Prediction(softmax(scores, fit.temperature if fit else 1), example.label)
+    if not fit:
+        scores = next(iter(example.scores.values()))
+        return Prediction(softmax(scores, example.temperature), example.label)
+    bias = [fit.bias[option] for option in example.options] if fit.bias else []
+    found = softmax(example.scores[fit.list_options], fit.temperature, bias)
+    return Prediction(found, example.label)
 
 
-def cross_validate(examples: Sequence[Example]) -> list[Prediction]:
-    """Predict each of one group's examples by a fit that never saw its row."""
+def cross_validate(
+    examples: Sequence[Example], fitter: Callable[[Sequence[Example]], Fit | None]
+) -> Predictions:
+    """Predict each example, in order, by a fit that never saw its row."""
     rows = sorted({example.row for example in examples})
     random.Random(0).shuffle(rows)
-    predictions = []
-    for held in (set(rows[fold::FOLDS]) for fold in range(FOLDS)):
-        rest = [example for example in examples if example.row not in held]
-        fitted = fit(rest) if rest else None
-        predictions += [predict(example, fitted) for example in examples if example.row in held]
-    return predictions
+    folds = {row: index % FOLDS for index, row in enumerate(rows)}
+    fits = {}
+    for fold in set(folds.values()):
+        rest = [example for example in examples if folds[example.row] != fold]
+        fits[fold] = fitter(rest) if rest else None
+    return {example: predict(example, fits[folds[example.row]]) for example in examples}
 
 
-def reliability(predictions: Iterable[Prediction]) -> dict[int, Bin]:
-    """Equal-width bins of the likeliest option's probability."""
-    bins = defaultdict(list)
-    for prediction in predictions:
-        bins[min(int(max(prediction.probabilities) * BINS), BINS - 1)].append(prediction)
-    return {
-        index: Bin(len(own), fmean(max(p.probabilities) for p in own), fmean(p.right for p in own))
-        for index, own in sorted(bins.items())
-    }
+def can_fit(examples: Iterable[Example]) -> bool:
+    return _informative(examples) >= FEWEST
 
 
-def calibration_error(predictions: Sequence[Prediction]) -> float:
-    bins = reliability(predictions).values()
-    return sum(bin.count * abs(bin.accuracy - bin.confidence) for bin in bins) / len(predictions)
+def split(examples: Iterable[Example], key: Callable[[Example], str]) -> dict[str, list[Example]]:
+    parts = defaultdict(list)
+    for example in examples:
+        parts[key(example)].append(example)
+    return dict(parts)
 
 
-def _temperature(examples: Sequence[Example], listed: bool) -> float:
-    """Log loss is convex in 1/T, so bisect its slope.
+def _verdict(
+    name: str, examples: Sequence[Example], test: Sequence[Example] | None, biased: bool
+) -> Verdict:
+    default = {each: predict(each, None) for each in (examples if test is None else test)}
+    if can_fit(examples) and (chosen := choose(examples, biased)):
+        # The best of several fits looks better than it is, so the choosing is put to the test too.
+        if test is None:
+            tried = cross_validate(examples, partial(choose, biased=biased))
+        else:
+            tried = {each: predict(each, chosen) for each in test}
+        if not tried or _is_better(list(tried.values()), list(default.values())):
+            return Verdict(name, examples, chosen, tried)
+    return Verdict(name, examples, None, default)
 
-    As in Platt scaling, a label is trusted a little less than wholly. Otherwise a few examples that
-    are all answered rightly would make every later answer certain.
-    """
-    doubt, low, high = 1 / (len(examples) + 2), COLDEST, HOTTEST
-    rows = [example.scores[listed] for example in examples]
-    target = sum(
-        (1 - doubt) * scores[example.label] + doubt * fmean(scores)
-        for example, scores in zip(examples, rows, strict=True)
-    )
-    while high / low > 1.0001:
-        middle = math.sqrt(low * high)
-        expected = sum(
-            p * score
-            for scores in rows
-            for p, score in zip(softmax(scores, middle), scores, strict=True)
-        )
-        low, high = (middle, high) if expected > target else (low, middle)
-    return float(f"{low:.4g}")
+
+def _is_better(tried: Sequence[Prediction], default: Sequence[Prediction], by: float = 0) -> bool:
+    as_often_right = accuracy(default) - accuracy(tried) <= SLACK + 1e-9
+    return as_often_right and log_loss(default) - log_loss(tried) > by
+
+
+def _noise(tried: Sequence[Prediction], default: Sequence[Prediction]) -> float:
+    """The standard error of the difference in log loss."""
+    gains = [old.log_loss - new.log_loss for old, new in zip(default, tried, strict=True)]
+    return stdev(gains) / math.sqrt(len(gains))
+
+
+def _informative(examples: Iterable[Example]) -> int:
+    return sum(any(min(s) < max(s) for s in each.scores.values()) for each in examples)

@@ -1,11 +1,11 @@
-"""What every kind of model settles alike: the prompt's format and size, and the temperatures."""
+"""What every kind of model settles alike: the prompt's format and size, and the calibration."""
 
 from collections.abc import Sequence
 
-from gramway.calibration import Calibration, Fit, group
+from gramway.calibration import Calibration, group
 from gramway.engine.backend import Description
 from gramway.errors import Code, GramwayError, SetupError
-from gramway.protocol import Decide, Decided, Question, Scored, TemperatureSource, Usage
+from gramway.protocol import Calibrated, Decide, Decided, Question, Scored, Usage
 
 
 class Policy:
@@ -22,7 +22,7 @@ class Policy:
                 f"and this model's is {version}. Run `gramway calibrate` again."
             )
         self._version, self._own = version, model.temperatures
-        self._fits = calibration.groups if calibration else {}
+        self._calibration = calibration
 
     def check(self, job: Decide) -> None:
         if job.prompt_format_version not in (None, self._version):
@@ -32,37 +32,41 @@ class Policy:
             )
             raise GramwayError(Code.INVALID_REQUEST, message, "prompt_format_version")
 
-    def lists(self, job: Decide, question: Question) -> bool:
-        """Whether to show an instruct model the options."""
-        if question.type == "noul":
-            return False
-        if job.list_options is not None:
-            return job.list_options
-        return bool((fit := self._fit(question)) and fit.list_options)
+    def lists(self, job: Decide) -> list[bool]:
+        """By question, whether to show an instruct model the options."""
+        calibrated = (bool(fit and fit.list_options) for fit in self._fits(job))
+        return [
+            question.type != "noul" and (listed if job.list_options is None else job.list_options)
+            for question, listed in zip(job.questions, calibrated, strict=True)
+        ]
 
     def decided(
         self, job: Decide, scores: Sequence[Sequence[float]], listed: Sequence[bool], usage: Usage
     ) -> Decided:
-        scored = (
-            Scored(tuple(own), *self._temperature(job, question, shown), shown)
-            for question, own, shown in zip(job.questions, scores, listed, strict=True)
-        )
-        return Decided(tuple(scored), self._version, usage)
+        each = zip(job.questions, map(tuple, scores), listed, self._fits(job), strict=True)
+        return Decided(tuple(self._scored(job, *own) for own in each), self._version, usage)
 
-    def _temperature(
-        self, job: Decide, question: Question, listed: bool
-    ) -> tuple[float, TemperatureSource]:
+    def _scored(
+        self,
+        job: Decide,
+        question: Question,
+        scores: tuple[float, ...],
+        listed: bool,
+        fit: Calibrated | None,
+    ) -> Scored:
         if job.temperature is not None:
-            return job.temperature, "request"
-        if (fit := self._fit(question)) and fit.list_options == listed:
-            return fit.temperature, "calibration"
+            return Scored(scores, job.temperature, "request", listed)
+        if fit and fit.list_options == listed:
+            return Scored(scores, fit.temperature, "calibration", listed, fit.bias)
         for name in (group(question.type, len(question.options)), question.type):
             if name in self._own:
-                return self._own[name], "model"
-        return 1.0, "default"
+                return Scored(scores, self._own[name], "model", listed)
+        return Scored(scores, 1.0, "default", listed)
 
-    def _fit(self, question: Question) -> Fit | None:
-        return self._fits.get(group(question.type, len(question.options)))
+    def _fits(self, job: Decide) -> Sequence[Calibrated | None]:
+        if job.calibration is not None:
+            return job.calibration
+        return [self._calibration.of(q) if self._calibration else None for q in job.questions]
 
 
 def require_room(tokens: int, context: int, qualifier: str = "") -> None:

@@ -54,7 +54,7 @@ class Scoring:
 
     def __init__(self, scorer: Scorer, job: Decide, context: int) -> None:
         self._policy, self._job = scorer.policy, job
-        self._listed = [scorer.policy.lists(job, question) for question in job.questions]
+        self._listed = scorer.policy.lists(job)
         states = [scorer.prompts.state(state, context) for state in (job.state, EMPTY_STATE)]
         askings = []
         for question, listed in zip(job.questions, self._listed, strict=True):
