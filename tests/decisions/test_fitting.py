@@ -91,7 +91,8 @@ def test_each_question_with_enough_examples_has_a_bias_of_its_own():
         verdicts.questions["a"].fit.bias["true"] > 1 > -1 > verdicts.questions["b"].fit.bias["true"]
     )
     group = verdicts.groups["noul.2"]
-    assert (len(group.examples), group.fit and group.fit.bias or {}) == (19, {})
+    assert len(group.examples) == 19
+    assert not (group.fit and group.fit.bias)
 
 
 def test_many_different_nouls_share_a_bias():

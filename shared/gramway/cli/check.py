@@ -8,7 +8,7 @@ import click
 from rich.cells import cell_len
 
 from gramway.cli import options
-from gramway.cli.files import read_text
+from gramway.cli.files import blaming_constraint, read_text
 from gramway.cli.options import FILE, flag
 from gramway.cli.remote import Remote
 
@@ -61,7 +61,8 @@ def check(
     source = read_text(file).strip("\n") if kind == "regex" else read_text(file)
     texts = [*samples, *(read_text(path).removesuffix("\n") for path in sample_file)]
     request = {**settings, _KINDS[kind]: source or " ", "samples": texts}
-    reply = Remote(url, api_key).post("/v1/constraints/check", request)
+    with blaming_constraint(file):
+        reply = Remote(url, api_key).post("/v1/constraints/check", request)
     click.echo(reply["grammar"] if show_grammar else f"{file} compiles.")
     for pointer in reply["checked_at_end"]:
         click.echo(f"Not in the mask, and checked at the end: {pointer}")

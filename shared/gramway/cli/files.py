@@ -90,6 +90,17 @@ def blaming(place: str, *faults: type[Exception]) -> Iterator[None]:
         raise click.ClickException(f"{place}: {str(error).splitlines()[0]}") from None
 
 
+@contextmanager
+def blaming_constraint(path: Path | None) -> Iterator[None]:
+    """A gateway says where in a constraint a fault is. This adds which file that came from."""
+    try:
+        yield
+    except click.ClickException as error:
+        if path and error.message.startswith("The constraint is invalid at"):
+            error.message = f"{path}: {error.message}"
+        raise
+
+
 def _one_on_each_line(opening: list[str]) -> bool:
     """By the first two lines, either of which may be the broken one."""
     first, *second = (line.strip() for line in opening)

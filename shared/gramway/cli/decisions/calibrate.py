@@ -1,6 +1,5 @@
 """`gramway calibrate`."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -11,38 +10,44 @@ from msgspec.structs import replace
 from gramway.calibration import Calibration
 from gramway.cli import options
 from gramway.cli.decisions.client import Target
+from gramway.cli.decisions.inputs import FLAGS, INPUT, Inputs, check_output
 from gramway.cli.files import blaming
-from gramway.cli.options import FILE, flag
-from gramway.cli.remote import Remote
+from gramway.cli.options import flag
 
 
 @click.command()
-@click.argument("file", type=FILE)
+@click.argument("file", type=INPUT)
 @flag(
     "--output",
     "The file to write.",
     default="calibration.json",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
 )
-@flag("--test", "Held-out rows to report on.  [default: cross-validate FILE]", type=FILE)
-@options.several(options.CLIENT)
+@flag("--test", "Held-out rows to report on.  [default: cross-validate FILE]", type=INPUT)
+@flag(
+    "--label",
+    "A table's column of labels, as COLUMN or QUESTION=COLUMN.  [default: the question's name]",
+    multiple=True,
+)
+@options.several(FLAGS + options.CLIENT)
 def calibrate(
-    file: Path, output: Path, test: Path | None, url: str, api_key: str | None, **pins: Any
+    file: Path, output: Path, test: Path | None, label: tuple[str, ...], **settings: Any
 ) -> None:
     """Fit a served model's decisions to the labelled examples in FILE.
 
-    Each line is {"state": ..., "questions": ..., "labels": {question: option}}.
+    FILE is CSV, XLSX or JSON Lines, with a column for the state and one for each question's labels.
+    Without --questions or --ask, each line is
+    {"state": ..., "questions": ..., "labels": {question: option}}.
     """
     from gramway.cli.decisions import fitting, report
     from gramway.cli.decisions.examples import score_rows
     from gramway.cli.decisions.rows import read_rows
 
-    rows, held_out = read_rows(file), read_rows(test) if test else None
-    if output.exists() and any(map(output.samefile, filter(None, (file, test)))):
-        raise click.UsageError(f"{output} holds your examples. Give another --output.")
-    if not os.access(output.parent, os.W_OK):
-        raise click.UsageError(f"Can't write in {output.parent}. Give another --output.")
-    target, listing = _only_candidate(Target(Remote(url, api_key), **pins))
+    inputs = options.fill(Inputs, settings)
+    check_output(output, file, test, inputs.questions)
+    rows = read_rows(file, inputs, label)
+    held_out = read_rows(test, inputs, label) if test else None
+    target, listing = _only_candidate(Target.of(settings))
     ways = (False, True) if "chat" in listing["capabilities"] else (True,)
     examples, version = score_rows(rows, target, ways, "Scoring")
     tests = score_rows(held_out, target, ways, "Testing")[0] if held_out else None

@@ -44,6 +44,11 @@ class Target:
     backend: str | None = None
     weights: str | None = None
 
+    @staticmethod
+    def of(flags: Mapping[str, Any]) -> "Target":
+        remote = Remote(flags["url"], flags["api_key"])
+        return Target(remote, flags["model"], flags["backend"], flags["weights"])
+
     def decide(self, request: Mapping[str, object], **fields: object) -> Any:
         fields |= {"model": self.model, "backend": self.backend, "weights": self.weights}
         given = {name: value for name, value in fields.items() if value is not None}

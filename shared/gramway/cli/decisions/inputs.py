@@ -1,0 +1,181 @@
+"""The flags that say what to ask, and the requests that they make of a file's rows."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import msgspec
+
+from gramway.cli.decisions.client import read_requests
+from gramway.cli.extract.prompts import Prompt, names_in, template_for
+from gramway.cli.files import blaming, read_json, warn
+from gramway.cli.options import FILE, flag
+from gramway.tables import Table, read_table, same_name
+
+INPUT = click.Path(exists=True, allow_dash=True, path_type=Path)
+FLAGS = [
+    flag("--questions", "A JSON file of questions, to ask in place of FILE's.", type=FILE),
+    flag("--ask", "A question, in place of FILE's. Alone, it asks for yes or no."),
+    flag("--choice", "An option for --ask. Repeat it for each.", multiple=True),
+    flag("--multiple", "Any number of the choices may apply.", is_flag=True),
+    flag("--level", "A level for --ask, the lowest first. Repeat it for each.", multiple=True),
+    flag(
+        "--column",
+        "A table's column that holds the state. Repeat it for several.  [default: state, or text]",
+        multiple=True,
+    ),
+    flag("--prompt", "The state, with {column} for each cell."),
+    flag("--sheet", "A workbook's sheet.  [default: the one with the table]"),
+    flag("--encoding", "A table's encoding, such as cp1252.  [default: guessed]"),
+]
+
+_STATE_COLUMNS = ("state", "text")
+_TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".xlsm", ".xls"}
+
+
+class Case(NamedTuple):
+    """One row of a file."""
+
+    place: str
+    request: Mapping[str, object]
+    questions: Mapping[str, Any]
+    labels: Mapping[str, object]
+    cells: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Its fields are the `FLAGS`."""
+
+    questions: Path | None
+    ask: str | None
+    choice: Sequence[str]
+    multiple: bool
+    level: Sequence[str]
+    column: Sequence[str]
+    prompt: str | None
+    sheet: str | None
+    encoding: str | None
+
+    def __post_init__(self) -> None:
+        if (self.choice and self.level) or ((self.choice or self.level) and not self.ask):
+            raise click.UsageError("Give --ask with either --choice or --level.")
+        if len(set(self.choice)) < len(self.choice):
+            raise click.UsageError("A --choice repeats.")
+        if self.multiple and not self.choice:
+            raise click.UsageError("Give --multiple with --ask and --choice.")
+        if self.questions and self.ask:
+            raise click.UsageError("Give --questions or --ask, not both.")
+        if self.column and self.prompt:
+            raise click.UsageError("Give --column or --prompt, not both.")
+        if self._template and not (self.questions or self.ask):
+            raise click.UsageError("Give --column or --prompt with --questions or --ask.")
+
+    def asked(self) -> dict[str, Any] | None:
+        """The questions that the flags give."""
+        if self.questions:
+            return _read_questions(self.questions)
+        if not self.ask:
+            return None
+        question = {
+            "type": "choice" if self.choice else "score" if self.level else "noul",
+            "instructions": self.ask,
+            "criteria": dict.fromkeys(self.choice) or self.level or None,
+        }
+        return {self.ask: question | ({"multiple": True} if self.multiple else {})}
+
+    def table(self, path: Path, labels: Sequence[str] = ()) -> Table:
+        needs = [*(names_in(self._template) if self._template else _STATE_COLUMNS), *labels]
+        table = read_table(path, needs=needs, sheet=self.sheet, encoding=self.encoding)
+        for note in table.notes:
+            click.echo(note, err=True)
+        return table
+
+    def cases(
+        self, table: Table, questions: Mapping[str, Any], labels: Mapping[str, str]
+    ) -> Iterator[Case]:
+        """The same questions about each row. `labels` has the columns, by question."""
+        prompt = Prompt(self._template or template_for([_usual_column(table, labels)]), table)
+        if shown := [column for column in prompt.columns.values() if column in labels.values()]:
+            raise click.UsageError(f"The column {shown[0]!r} holds labels, so not the state.")
+        for row in table:
+            request = {"state": prompt.text(row), "questions": questions}
+            known = {id: row.cells[column] for id, column in labels.items()}
+            yield Case(row.place, request, questions, known, row.cells)
+
+    def cases_in(
+        self, path: Path, questions: Mapping[str, Any] | None
+    ) -> Callable[[], Iterable[Case]]:
+        """The rows with no labels, for more than one pass."""
+        if questions:
+            return partial(self.cases, self.table(path), questions, {})
+        return list(requests_in(path)).copy
+
+    @property
+    def _template(self) -> str | None:
+        return template_for(self.column) if self.column else self.prompt
+
+
+class _Line(msgspec.Struct):
+    questions: dict[str, Any]
+    labels: dict[str, Any] | None = None
+
+
+def is_table(path: Path) -> bool:
+    """Whether it surely holds no requests."""
+    return path.is_dir() or not _TABLE_SUFFIXES.isdisjoint(map(str.lower, path.suffixes[-2:]))
+
+
+def requests_in(path: Path) -> Iterator[Case]:
+    """From a file whose rows each have their own questions."""
+    if is_table(path):
+        raise click.UsageError(f"Say what to ask about {path}, with --questions or --ask.")
+    for place, text, request in read_requests(path):
+        with blaming(place):
+            cells = msgspec.json.decode(text)
+            if "questions" not in cells:
+                raise ValueError("There are no questions. Add some, or give --questions or --ask.")
+            line = msgspec.convert(cells, _Line)
+        yield Case(place, request, line.questions, line.labels or {}, cells)
+
+
+def check_output(output: Path, *inputs: Path | None) -> None:
+    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
+        raise click.UsageError(f"{output} holds your examples. Give another --output.")
+    if any(
+        path and path.is_dir() and output.resolve().is_relative_to(path.resolve())
+        for path in inputs
+    ):
+        raise click.UsageError(f"{output} would be read as a row. Give another --output.")
+    if not os.access(output.parent, os.W_OK):
+        raise click.UsageError(f"Can't write in {output.parent}. Give another --output.")
+
+
+def _usual_column(table: Table, labels: Mapping[str, str]) -> str:
+    others = [column for column in table.columns if column not in labels.values()]
+    usual = [column for column in others if any(same_name(column, n) for n in _STATE_COLUMNS)]
+    if len(found := usual or others) != 1:
+        raise click.UsageError(
+            f"Say with --column or --prompt what the model is to read. {table.name} has "
+            f"{', '.join(map(repr, table.columns))}."
+        )
+    return found[0]
+
+
+def _read_questions(path: Path) -> dict[str, Any]:
+    """Either the `questions` of a request, or a whole request."""
+    questions: dict[str, Any] = read_json(path, dict[str, Any])
+    inner = questions.get("questions")
+    if isinstance(inner, dict) and not isinstance(inner.get("type"), str):
+        if unused := sorted(questions.keys() - {"questions", "state", "labels"}):
+            warn(f"{path}: The key {unused[0]!r} is not used.")
+        questions = inner
+    if not questions or not all(isinstance(each, dict) for each in questions.values()):
+        raise click.ClickException(
+            f'{path} must give each question a name, as in {{"spam": {{"type": "noul", ...}}}}.'
+        )
+    return questions
