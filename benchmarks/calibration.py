@@ -3,8 +3,8 @@
     python benchmarks/calibration.py FIT TEST --scores scores.pickle
 
 FIT and TEST are files for `gramway calibrate`, each row of which has one labelled choice. They
-become "Is this about X?" in two ways. Some questions have one X for every row: the commonest
-labels. In another, X is the row's label on even rows and a wrong option on odd ones.
+become "Is this about X?" in two ways. Some questions have one X for every row: the two files'
+commonest labels. In another, X is the row's label on even rows and a wrong option on odd ones.
 """
 
 import json
@@ -62,6 +62,7 @@ def main(files, url, fixed, scores):
         )
         if scores:
             scores.write_bytes(pickle.dumps((fit, test)))
+    verdicts = fitting.judge(fit)
     tests = fitting.split(test, lambda each: each.name)
     print(f"{'':40} Yes in fit, test  Accuracy  Log loss")
     for name, own in fitting.split(fit, lambda each: each.name).items():
@@ -71,7 +72,7 @@ def main(files, url, fixed, scores):
             "default": None,
             "temperature": fitting.fit(own, listed=False, biased=False),
             "and bias": fitting.fit(own, listed=False, biased=True),
-            "as chosen": fitting.choose(own, biased=True),
+            "as chosen": verdicts.questions.get(own[0].question, verdicts.groups["noul.2"]).fit,
         }
         found = {
             kind: list(map(partial(fitting.predict, fit=fitted), tests[name]))

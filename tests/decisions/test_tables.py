@@ -48,8 +48,8 @@ def cells(name):
 
 
 def test_every_format_gives_the_same_calibration(gramway):
-    # Two labels are wrong, so that the model is too sure.
-    rows = [[state, "Other"] for state, _ in ROWS[:2]] + ROWS[2:]
+    # Six labels are wrong, so that the model is too sure.
+    rows = [[state, "Other"] for state, _ in ROWS[:8]] + ROWS[8:]
     requests = [[state, {"team": TEAM}, {"team": label}] for state, label in rows]
     save("r.jsonl", ["state", "questions", "labels"], requests)
     save("t.csv", ["Text", "Team"], rows)

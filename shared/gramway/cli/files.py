@@ -97,7 +97,7 @@ def blaming_constraint(path: Path | None) -> Iterator[None]:
         yield
     except click.ClickException as error:
         if path and error.message.startswith("The constraint is invalid at"):
-            error.message = f"{path}: {error.message}"
+            raise click.ClickException(f"{path}: {error.message}") from None
         raise
 
 

@@ -60,15 +60,15 @@ def judge(examples: Sequence[Example], test: Sequence[Example] | None = None) ->
     questions, groups = {}, {}
     for question, own in split(examples, lambda each: each.question).items():
         if _informative(own) >= FEWEST_ALONE:
-            held = None if test is None else [each for each in test if each.question == question]
-            questions[question] = _verdict(own[0].name, own, held, biased=True)
+            held = [each for each in test or () if each.question == question]
+            questions[question] = _verdict(own[0].name, own, None if test is None else held, True)
     for name, everything in sorted(split(examples, lambda each: each.group).items()):
         # A group's fit is for the questions that have none of their own.
         rest = [each for each in everything if each.question not in questions]
         own, apart = (rest, set(questions)) if can_fit(rest) else (everything, set())
-        held = test and [e for e in test if e.group == name and e.question not in apart]
+        held = [e for e in test or () if e.group == name and e.question not in apart]
         biased = name == "noul.2" and len({each.question for each in own}) >= FEWEST_NOULS
-        groups[name] = _verdict(name, own, held, biased)
+        groups[name] = _verdict(name, own, None if test is None else held, biased)
     return Verdicts(groups, questions)
 
 
