@@ -62,11 +62,11 @@ def main(files, url, fixed, scores):
         )
         if scores:
             scores.write_bytes(pickle.dumps((fit, test)))
-    verdicts = fitting.judge(fit)
     tests = fitting.split(test, lambda each: each.name)
     print(f"{'':40} Yes in fit, test  Accuracy  Log loss")
     for name, own in fitting.split(fit, lambda each: each.name).items():
         yes = [sum(each.label == 0 for each in part) for part in (own, tests[name])]
+        verdicts = fitting.judge(own)
         # The test rows play no part in any of these.
         fits = {
             "default": None,

@@ -41,7 +41,8 @@ def loss(examples, fit):
 def test_a_fit_finds_the_way_the_temperature_and_the_bias_behind_the_labels(
     temperature, bias, listed
 ):
-    fit = fitting.choose(drawn(1500, temperature, bias, listed), biased=True)
+    examples = drawn(1500, temperature, bias, listed)
+    fit = fitting.choose(examples, fitting.kinds_of_fit(examples[0], biased=True))
     assert (fit.temperature, fit.list_options) == (pytest.approx(temperature, rel=0.1), listed)
     assert list(fit.bias.values()) == pytest.approx(bias, abs=0.25)
 
@@ -83,6 +84,11 @@ def test_a_fit_that_does_worse_on_the_test_rows_is_dropped():
     assert not fitting.judge(examples, drawn(50, 1, [0, 0], seed=1)).questions["q"].fit
 
 
+def test_a_temperature_alone_is_taken_where_only_the_bias_fails_on_the_test_rows():
+    verdict = fitting.judge(drawn(200, 6, [1, -1]), drawn(200, 6, [0, 0], seed=1)).questions["q"]
+    assert (verdict.fit.temperature > 3, verdict.fit.bias) == (True, {})
+
+
 def test_each_question_with_enough_examples_has_a_bias_of_its_own():
     parts = ("a", 60, [2, -2]), ("b", 60, [-2, 2]), ("rare", 19, [2, -2])
     verdicts = fitting.judge([e for q, n, bias in parts for e in drawn(n, 1, bias, question=q)])
@@ -103,7 +109,9 @@ def test_many_different_nouls_share_a_bias():
 def test_a_few_right_answers_do_not_make_for_certainty():
     examples = [example(row, 0, {False: [1.0, 0.0]}) for row in range(10)]
     assert (
-        0.9 < fitting.predict(examples[0], fitting.choose(examples, False)).probabilities[0] < 0.97
+        0.9
+        < fitting.predict(examples[0], fitting.fit(examples, False, False)).probabilities[0]
+        < 0.97
     )
 
 

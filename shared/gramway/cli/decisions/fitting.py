@@ -33,6 +33,7 @@ class Example:
 
 
 Predictions = dict[Example, Prediction]
+Fitter = Callable[[Sequence[Example]], Fit | None]
 
 
 @dataclass(frozen=True)
@@ -72,18 +73,22 @@ def judge(examples: Sequence[Example], test: Sequence[Example] | None = None) ->
     return Verdicts(groups, questions)
 
 
-def choose(examples: Sequence[Example], biased: bool) -> Fit | None:
+def kinds_of_fit(example: Example, biased: bool) -> list[Fitter]:
+    """The first is a temperature alone, which never changes an answer."""
+    biases = (False, True) if biased else (False,)
+    return [partial(fit, listed=way, biased=bias) for bias in biases for way in example.scores]
+
+
+def choose(examples: Sequence[Example], kinds: Sequence[Fitter]) -> Fit | None:
     """The kind of fit that does best in cross-validation, if it clearly beats the default."""
     if len({each.row for each in examples}) < 2:
         return None
     default = [predict(each, None) for each in examples]
     best, least = None, math.inf
-    for with_bias in (False, True) if biased else (False,):
-        for listed in examples[0].scores:
-            fitter = partial(fit, listed=listed, biased=with_bias)
-            tried = list(cross_validate(examples, fitter).values())
-            if _is_better(tried, default, _noise(tried, default)) and log_loss(tried) < least:
-                best, least = fitter, log_loss(tried)
+    for fitter in kinds:
+        tried = list(cross_validate(examples, fitter).values())
+        if _is_better(tried, default, _noise(tried, default)) and log_loss(tried) < least:
+            best, least = fitter, log_loss(tried)
     return best(examples) if best else None
 
 
@@ -103,9 +108,7 @@ def predict(example: Example, fit: Fit | None) -> Prediction:
     return Prediction(found, example.label)
 
 
-def cross_validate(
-    examples: Sequence[Example], fitter: Callable[[Sequence[Example]], Fit | None]
-) -> Predictions:
+def cross_validate(examples: Sequence[Example], fitter: Fitter) -> Predictions:
     """Predict each example, in order, by a fit that never saw its row."""
     rows = sorted({example.row for example in examples})
     random.Random(0).shuffle(rows)
@@ -132,10 +135,14 @@ def _verdict(
     name: str, examples: Sequence[Example], test: Sequence[Example] | None, biased: bool
 ) -> Verdict:
     default = {each: predict(each, None) for each in (examples if test is None else test)}
-    if can_fit(examples) and (chosen := choose(examples, biased)):
+    kinds = kinds_of_fit(examples[0], biased) if can_fit(examples) else []
+    # If the best kind loses right answers on held-out rows, a temperature alone may still help.
+    for offered in (kinds, kinds[:1]):
+        if not (chosen := choose(examples, offered)):
+            break
         # The best of several fits looks better than it is, so the choosing is put to the test too.
         if test is None:
-            tried = cross_validate(examples, partial(choose, biased=biased))
+            tried = cross_validate(examples, partial(choose, kinds=offered))
         else:
             tried = {each: predict(each, chosen) for each in test}
         if not tried or _is_better(list(tried.values()), list(default.values())):
