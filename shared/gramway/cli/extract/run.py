@@ -23,7 +23,7 @@ from gramway.tables import Row, Table, check_writable, write_table
 STOPPED, ROWS_FAILED, INTERRUPTED = 1, 3, 130  # Exit statuses. Click takes 2.
 
 EMPTY = Answer(error="There is no text to read.")
-NOT_DONE = Answer(error="Not done yet. Run the command again to go on.")
+NOT_DONE = Answer(error="Not done yet: the run was stopped before this row.")
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ class Run:
             )
 
     def _plan(self, resume: Resume) -> Plan:
+        contents = self._check_input()
         if self.restart:
             resume.forget()
         settings = {
@@ -77,7 +78,6 @@ class Run:
             if resume.has_answers and resume.setting(name) != value:
                 raise self._changed(f"The {name} has changed")
             resume.set(name, value)
-        contents = self._check_input()
         is_changed = resume.has_answers and resume.setting("input") != contents
         plan = resume.plan(map(self.prompt.text, self._rows()))
         if not plan.rows:
@@ -109,7 +109,8 @@ class Run:
         try:
             ask(self.model, self.schema, resume, plan, **fields)
         except KeyboardInterrupt:
-            _tell(["Interrupted. Run the command again to go on."])
+            again = "again without --restart" if self.restart else "again"
+            _tell([f"Interrupted. To go on, run the command {again}."])
             return INTERRUPTED
         except (GramwayError, ConnectionError) as error:
             _tell([f"Error: {error}"])
