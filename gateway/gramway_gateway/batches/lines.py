@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -16,6 +16,8 @@ from gramway_gateway.refusals import invalid, unsupported
 _FIELDS = ("custom_id", "method", "url", "body")
 # The fields that make a prompt, in the order in which a model reads them.
 _PROMPT = ("model", "tools", "previous_response_id", "instructions", "messages", "input", "state")
+
+T = TypeVar("T")
 
 
 class _Line(Struct):
@@ -84,7 +86,7 @@ def _body(line: bytes, endpoint: str) -> dict[str, Raw]:
     return given.body
 
 
-def _decode(line: bytes, kind: Any) -> Any:
+def _decode(line: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(line.decode(), type=kind)
     except msgspec.ValidationError as error:

@@ -110,7 +110,8 @@ class _Catalog(Logs):
         """`after` need not exist any more, so a caller can delete records as it pages."""
         start, end, order = ("+", "-", ["REV"]) if newest_first else ("-", "+", [])
         while True:
-            bounds = f"({after}" if after else start, end, "BYLEX", *order, "LIMIT", 0, PAGE
+            first = f"({after}" if after else start
+            bounds = [first, end, "BYLEX", *order, "LIMIT", "0", str(PAGE)]
             with reaching():
                 page = await self._list(self._with_list(""), bounds)
             for _, response, cancelled in page:
