@@ -19,6 +19,8 @@ class Options(TypedDict, total=False):
     gpu_layers: int
     kv_tokens: int
     kv_type: str
+    kv_layout: str
+    tensor_split: tuple[float, ...]
     cpu_moe: bool
     share_gpu: bool
 

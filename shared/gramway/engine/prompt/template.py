@@ -105,8 +105,9 @@ def compile_template(source: str, name: str) -> jinja2.Template:
     environment.globals["raise_exception"] = _raise
     try:
         return environment.from_string(source)
-    except jinja2.TemplateError as error:
-        raise SetupError(f"The model's {name} template is broken: {error}") from None
+    except jinja2.TemplateSyntaxError as error:
+        fault = f"is broken at line {error.lineno}: {error.message}"
+        raise SetupError(f"The model's {name} template {fault}") from None
 
 
 class _Generation(Extension):
