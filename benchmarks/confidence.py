@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from gramway.cli.options import DEFAULT_MODEL
+from gramway.backends import DEFAULT_MODEL
 from tests.conftest import Stack
 from tests.support import processes
 

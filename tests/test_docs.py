@@ -10,12 +10,11 @@ from gramway.errors import Code
 from tests.support.processes import ROOT, SMALL_MODEL
 
 MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-PAGES = "".join(
-    (ROOT / f"{name}.md").read_text()
-    for name in ("README", "docs/decisions", "docs/responses", "docs/tools", "docs/confidence")
-)
-BLOCKS = re.findall(r"```(sh|python)\n(.*?)```", PAGES, re.DOTALL)
-EXAMPLES = [(language, code) for language, code in BLOCKS if not code.startswith("make")]
+TOPICS = "decisions", "responses", "tools", "confidence", "python", "batches"
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in TOPICS)]
+BLOCKS = re.findall(r"(?s)```(sh|python)\n(.*?)```", "".join(page.read_text() for page in PAGES))
+# `make` is what runs these tests, and the tests of `gramway extract` run its example.
+EXAMPLES = [block for block in BLOCKS if not re.match(r"make|\S*gramway extract", block[1])]
 OUTPUTS = [
     r'\\"team\\": \\"(billing|shipping|support)',
     "wants_refund=(True|False)",
@@ -26,13 +25,15 @@ OUTPUTS = [
     r'^weather \{"city": ".+"\}$',
     '"admitted":false',
     r"\{'/issued': [\d.e-]+, '/paid': [\d.e-]+\}\n\{'/paid': ",
+    r"^number=\d+ due=datetime.date\(.*\) \{'/number': .*\nnumber=.*\nnumber=",
+    r"^first (positive|negative)\nsecond (positive|negative)$",
 ]
 
 
 @pytest.mark.parametrize(
     ("example", "output"),
     list(zip(EXAMPLES, OUTPUTS, strict=True)),
-    ids=["curl", "sdk", "cli", "decide", "typesafe", "responses", "tools", "replies", "rated"],
+    ids=["curl", "sdk", "cli", "decide", "typesafe", "responses", "tools", "replies", *TOPICS[3:]],
 )
 def test_the_readmes_examples_work(real, example, output, monkeypatch):
     language, code = example

@@ -14,7 +14,7 @@ class Shape(NamedTuple):
     parse: Callable[[str], Any]
 
 
-def shape_of(schema: object) -> Shape:
+def shape_of(schema: Any) -> Shape:
     if isinstance(schema, Mapping | str):
         return Shape(schema if isinstance(schema, str) else dict(schema), json.loads)
     adapter: TypeAdapter[Any] = TypeAdapter(schema)
