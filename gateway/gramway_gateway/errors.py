@@ -55,6 +55,8 @@ def _translate(request: HttpRequest, exception: Exception) -> GramwayError:
             limit = Gateway.of(request).settings.limits.max_body_bytes
             message = f"The request body is over {limit:,} bytes (--max-body-bytes)."
             return GramwayError(Code.REQUEST_TOO_LARGE, message)
+        case HTTPException(status_code=400, extra=[{"key": str(name), "message": str(why)}, *_]):
+            return GramwayError(Code.INVALID_REQUEST, f"{name} is wrong: {why[:200]}.", name)
         case HTTPException(status_code=400):
             return GramwayError(Code.INVALID_REQUEST, exception.detail)
     log.error("A request failed", exc_info=exception)

@@ -73,7 +73,7 @@ class Storage:
             try:
                 file = self._fs.open(self._path(name), "rb", block_size=BLOCK)
             except FileNotFoundError:
-                message = "The file's contents are missing. All gateways must share one --files."
+                message = "The file has been deleted, or the gateways don't share one --files."
                 raise GramwayError(Code.FILE_NOT_FOUND, message) from None
             with io.BufferedReader(file, CHUNK) as buffered:
                 yield buffered

@@ -1,5 +1,6 @@
 """Files and batches, through OpenAI's SDK."""
 
+import gzip
 import json
 import signal
 from contextlib import ExitStack
@@ -90,15 +91,34 @@ def test_files_are_listed_in_pages_even_while_they_are_deleted(served):
         ({"purpose": "batch"}, {"other": b"x"}, 400, "file"),
         ({"purpose": "batch"}, [("file", b"x"), ("file", b"y")], 400, "file"),
         ({"purpose": "batch", "expires_after[seconds]": "1"}, {"file": b"x"}, 400, "expires_after"),
+        ({"purpose": "batch", "expires_after": "3600"}, {"file": b"x"}, 400, "expires_after"),
         ({"purpose": "batch"}, None, 400, None),
     ],
-    ids=["just over", "far over", "purpose", "no file", "two files", "expiry", "no form"],
+    ids=[
+        "just over",
+        "far over",
+        "purpose",
+        "no file",
+        "two files",
+        "expiry",
+        "odd expiry",
+        "no form",
+    ],
 )
 def test_a_refused_upload_leaves_nothing_behind(served, ada, data, files, status, param):
     before = stored(served.files)
     reply = ada.http.post("/v1/files", data=data, files=files)
     assert (reply.status_code, reply.json()["error"]["param"]) == (status, param)
     until(lambda: stored(served.files) == before)
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "value", "words"),
+    [("files", "order", "up", "'up'"), ("batches", "limit", "101", "<= 100")],
+)
+def test_a_bad_query_parameter_is_named(ada, path, name, value, words):
+    error = ada.http.get(f"/v1/{path}", params={name: value}).json()["error"]
+    assert (error["param"], words in error["message"]) == (name, True)
 
 
 def test_a_form_that_is_cut_short_is_refused(ada):
@@ -184,8 +204,12 @@ def test_a_file_as_people_save_it_gives_the_same_answers(ada, encoding, end):
     assert ([said(result) for result in output], errors) == (["é", "\u2028"], [])
 
 
-@pytest.mark.parametrize(("lines", "words"), [([""], "no requests"), (["{}"] * 41, "over 40")])
-def test_a_file_with_no_rows_or_too_many_fails_its_batch(ada, lines, words):
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [([""], "no requests"), (["{}"] * 41, "over 40"), (gzip.compress(b"{}"), "compressed")],
+    ids=["empty", "long", "gzip"],
+)
+def test_a_file_that_is_wrong_as_a_whole_fails_its_batch(ada, lines, words):
     batch = ended(ada, submit(ada, lines))
     assert (batch.status, bool(batch.failed_at)) == ("failed", True)
     assert words in batch.errors.data[0].message

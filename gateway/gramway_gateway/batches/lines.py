@@ -16,6 +16,7 @@ from gramway_gateway.refusals import invalid, unsupported
 _FIELDS = ("custom_id", "method", "url", "body")
 # The fields that make a prompt, in the order in which a model reads them.
 _PROMPT = ("model", "tools", "previous_response_id", "instructions", "messages", "input", "state")
+_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04")  # How gzip and zip files begin. XLSX is a zip file.
 
 T = TypeVar("T")
 
@@ -32,7 +33,9 @@ class _Named(Struct):
 
 def numbered(file: io.BufferedReader, longest: int) -> Iterator[tuple[int, bytes]]:
     """Each line in UTF-8, stripped. Of one over `longest`, only enough is kept to show that."""
-    encoding = json.detect_encoding(file.peek(4)[:4])
+    if (start := file.peek(4)[:4]).startswith(_COMPRESSED):
+        raise invalid("input_file_id", "names a compressed file or a workbook. Upload JSON Lines")
+    encoding = json.detect_encoding(start)
     # A byte that isn't UTF-8 is kept, so that only its own line fails.
     text = io.TextIOWrapper(file, encoding, "surrogateescape")
     number = 0

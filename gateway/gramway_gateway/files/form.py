@@ -42,11 +42,11 @@ class Form:
         self.expiry()
 
     def expiry(self) -> ExpiresAfter | None:
-        given = {
-            key: self._fields[name].decode(errors="replace")
-            for key in ExpiresAfter.__struct_fields__
-            if (name := f"expires_after[{key}]") in self._fields
-        }
+        keys = {f"expires_after[{key}]": key for key in ExpiresAfter.__struct_fields__}
+        names = [name for name in self._fields if name.startswith("expires_after")]
+        if any(name not in keys for name in names):
+            raise invalid("expires_after", f"must be sent as two fields, {' and '.join(keys)}")
+        given = {keys[name]: self._fields[name].decode(errors="replace") for name in names}
         try:
             return msgspec.convert(given, ExpiresAfter, strict=False) if given else None
         except msgspec.ValidationError as error:
