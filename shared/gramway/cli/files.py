@@ -38,7 +38,7 @@ def json_lines(path: Path) -> list[tuple[str, str]]:
     value, or an array of rows."""
     text = read_text(path)
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if not lines or _one_on_each_line([line for _, line in lines[:2]]):
+    if not lines or (_one_on_each_line([line for _, line in lines[:2]]) and not _is_json(text)):
         for number, line in lines:
             _decode(path, line, first_line=number)
         rows = [(f"{path}, line {number}", line) for number, line in lines]
@@ -56,24 +56,26 @@ def json_lines(path: Path) -> list[tuple[str, str]]:
 class Keys:
     """Holds a file's rows to the keys that they may have, so that none is dropped in silence."""
 
-    def __init__(self, known: Collection[str], others: Mapping[str, str] = {}) -> None:
-        """`others` maps further words to the key that someone who writes them probably means."""
-        self._meant = {key: key for key in known} | dict(others)
-        self._known, self._warned = known, set[str]()
+    def __init__(self, known: Collection[str], vital: Mapping[str, str] = {}) -> None:
+        """`vital` maps words to the key that they probably mean, where a row that lacks that key
+        would give a wrong result."""
+        self._meant = {key: key for key in known} | dict(vital)
+        self._known, self._vital, self._warned = known, set(vital.values()), set[str]()
 
     def check(self, place: str, keys: Collection[str]) -> None:
-        """A key that seems to stand for a missing one is an error, and any other a warning."""
+        """A slip for a missing vital key is an error, and any other unknown key a warning."""
         for key in keys:
             if key in self._known:
                 continue
-            plain = re.sub(r"\W+", "_", key.strip().lower())
+            plain, hint = re.sub(r"\W+", "_", key.strip().lower()), ""
             close = difflib.get_close_matches(plain, self._meant, n=1, cutoff=0.8)
             if close and (meant := self._meant[close[0]]) not in keys:
-                message = f"{place}: There is no key {key!r}. Did you mean {meant!r}?"
-                raise click.ClickException(message)
+                hint = f" Did you mean {meant!r}?"
+                if meant in self._vital:
+                    raise click.ClickException(f"{place}: There is no key {key!r}.{hint}")
             if key not in self._warned:
                 self._warned.add(key)
-                warn(f"{place}: The key {key!r} is not used, here or in later rows.")
+                warn(f"{place}: The key {key!r} is not used, here or in later rows.{hint}")
 
 
 def warn(message: str) -> None:
@@ -106,10 +108,14 @@ def _one_on_each_line(opening: list[str]) -> bool:
     first, *second = (line.strip() for line in opening)
     if not second or not first.startswith("{"):
         return False
+    return _is_json(first) or opening[1].startswith("{")
+
+
+def _is_json(text: str) -> bool:
     try:
-        return bool(msgspec.json.decode(first, type=msgspec.Raw))
+        return bool(msgspec.json.decode(text, type=msgspec.Raw))
     except (msgspec.DecodeError, RecursionError):
-        return opening[1].startswith("{")
+        return False
 
 
 def _decode(path: Path, text: str, kind: object = msgspec.Raw, first_line: int = 1) -> Any:

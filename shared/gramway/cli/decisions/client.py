@@ -25,9 +25,9 @@ FIELDS = (
 )
 
 
-def read_requests(path: Path) -> Iterator[tuple[str, str, Request]]:
+def read_requests(path: Path, labelled: bool = False) -> Iterator[tuple[str, str, Request]]:
     """Each request in a file, after its place and its text."""
-    keys = Keys([*FIELDS, "labels"])
+    keys = Keys([*FIELDS, "labels"], {"labels": "labels"} if labelled else {})
     for place, text in json_lines(path):
         with blaming(place):
             request = msgspec.json.decode(text, type=Request)
