@@ -4,13 +4,16 @@ import csv
 import json
 from pathlib import Path
 
+import click
 import openpyxl
 import pytest
 from click.testing import CliRunner
 
 from gramway.calibration import Calibration
 from gramway.cli import main
+from gramway.cli.decisions.inputs import Inputs
 from gramway.cli.decisions.labels import read_labels
+from gramway.cli.decisions.rows import read_rows
 from gramway.tables import read_table
 from tests.support.deciding import REFUND, TEAM, TICKET, URGENCY
 
@@ -139,19 +142,36 @@ def test_decide_reads_a_folder(gramway):
 @pytest.mark.parametrize(
     ("question", "label", "keys"),
     [
-        *((REFUND, label, ["true"]) for label in (True, "TRUE", " Yes", "y", 1, 1.0)),
+        *((REFUND, label, ["true"]) for label in (True, "TRUE", " Yes", "y", 1, 1.0, "1.0")),
         *((REFUND, label, []) for label in (None, "", " ")),
-        *((URGENCY, label, ["1"]) for label in ("soon", 1, 1.0, "1")),
+        *((URGENCY, label, ["1"]) for label in ("soon", 1, 1.0, "1", "1.0")),
+        (TEAM | {"criteria": {"on_hold": None, "open": None}}, "On hold", ["on_hold"]),
+        (TEAM | {"criteria": {"1": None, "1.0": None}}, "1.0", ["1.0"]),
         *((TOPICS, label, ["false"] * 3) for label in ([], "None", "[]")),
         *(
             (TOPICS, label, ["true", "true", "false"])
-            for label in ("Other, billing;", "billing|other", '["other", "billing"]')
+            for label in (
+                "Other, billing;",
+                "billing|other",
+                '["other", "billing"]',
+                "['other', 'billing']",
+            )
         ),
         (TOPICS | {"criteria": {"a": None, "a, b": None}}, "a, b", ["false", "true"]),
     ],
 )
 def test_a_label_is_read_as_people_write_it(question, label, keys):
     assert [each.key for each in read_labels({"q": question}, {"q": label})] == keys
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx", "t.jsonl"])
+def test_a_number_in_a_table_is_the_level_of_that_name(gramway, name):
+    inputs = Inputs(None, "Stars?", [], False, ["1", "2", "3"], [], None, None, None)
+    save(name, ["text", "label"], [["a", 1], ["b", 3.0]])
+    assert [row.labels[0].key for row in read_rows(Path(name), inputs, [])] == ["0", "2"]
+    save(name, ["text", "label"], [["a", 1], ["b", 0]])
+    with pytest.raises(click.ClickException, match="which has '1', '2', '3'"):
+        read_rows(Path(name), inputs, [])
 
 
 ROW = json.dumps(TICKET | {"labels": {"refund": True}})
@@ -174,7 +194,7 @@ BENCH = "bench URL --workloads f"
         ("calibrate f --questions q.json --column team", "a,team\n1,other", "holds labels"),
         ("calibrate f --questions q.json", "text,team\na,other\nb,sales", "f, line 3: The label"),
         ("decide f", '{\n "state": "s",\n "questions": {,}\n}', "f, line 3, column 16"),
-        ("decide f", ROW.replace("labels", "temprature"), "Did you mean 'temperature'?"),
+        ("decide f --temperature 0", ROW, "--temperature is a number above 0"),
         ("decide f", f"{ROW}\n{ROW}", "Give --output"),
         ("decide f --output f", ROW, "holds your examples"),
         ("decide f --output o.csv", ROW.replace("criteria", "options"), "`options`"),
@@ -196,6 +216,22 @@ def test_a_fault_in_a_file_is_named(gramway, scripted, command, text, cause):
     Path("f").write_text(text)
     result = gramway(command.replace("URL", scripted.url))
     assert (bool(result.exit_code), cause in result.stderr) == (True, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "warning"),
+    [
+        ("f", ROW.replace("labels", "weight"), "Did you mean 'weights'?"),
+        ("f", ROW.replace("labels", "label"), "Did you mean 'labels'?"),
+        ("f", ROW.replace('"questions": ', '"questions":\n'), ""),
+        ("from.csv.json", ROW, ""),
+    ],
+)
+def test_an_odd_file_that_holds_a_request_is_answered(gramway, name, text, warning):
+    Path(name).write_text(text)
+    result = gramway(f"decide {name}")
+    assert (result.exit_code, "refund: " in result.stdout) == (0, True)
+    assert warning in result.stderr
 
 
 def test_a_key_that_is_not_used_gets_one_warning(gramway, scripted):

@@ -59,7 +59,7 @@ def decide(
     questions = inputs.asked()
     if not (file or (state is not None and questions)):
         raise click.UsageError("Give a FILE, or --state with --ask or --questions.")
-    if temperature is not None and not math.isfinite(temperature):
+    if temperature is not None and not 0 < temperature < math.inf:
         raise click.UsageError("--temperature is a number above 0.")
     fields = {
         "temperature": temperature,

@@ -14,7 +14,7 @@ from gramway.cli.decisions.client import read_requests
 from gramway.cli.extract.prompts import Prompt, names_in, template_for
 from gramway.cli.files import blaming, read_json, warn
 from gramway.cli.options import FILE, flag
-from gramway.tables import Table, read_table, same_name
+from gramway.tables import Table, as_text, read_table, same_name
 
 INPUT = click.Path(exists=True, allow_dash=True, path_type=Path)
 FLAGS = [
@@ -34,7 +34,7 @@ FLAGS = [
 ]
 
 _STATE_COLUMNS = ("state", "text")
-_TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".xlsm", ".xls"}
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm", ".xls")
 
 
 class Case(NamedTuple):
@@ -104,7 +104,7 @@ class Inputs:
             raise click.UsageError(f"The column {shown[0]!r} holds labels, so not the state.")
         for row in table:
             request = {"state": prompt.text(row), "questions": questions}
-            known = {id: row.cells[column] for id, column in labels.items()}
+            known = {id: as_text(row.cells[column]) for id, column in labels.items()}
             yield Case(row.place, request, questions, known, row.cells)
 
     def cases_in(
@@ -127,14 +127,14 @@ class _Line(msgspec.Struct):
 
 def is_table(path: Path) -> bool:
     """Whether it surely holds no requests."""
-    return path.is_dir() or not _TABLE_SUFFIXES.isdisjoint(map(str.lower, path.suffixes[-2:]))
+    return path.is_dir() or path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
 
 
-def requests_in(path: Path) -> Iterator[Case]:
+def requests_in(path: Path, labelled: bool = False) -> Iterator[Case]:
     """From a file whose rows each have their own questions."""
     if is_table(path):
         raise click.UsageError(f"Say what to ask about {path}, with --questions or --ask.")
-    for place, text, request in read_requests(path):
+    for place, text, request in read_requests(path, labelled):
         with blaming(place):
             cells = msgspec.json.decode(text)
             if "questions" not in cells:

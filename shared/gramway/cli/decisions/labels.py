@@ -1,8 +1,12 @@
 """Match labels, as people write them, to the questions that the model is asked."""
 
+import ast
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any
 
 import msgspec
@@ -51,20 +55,33 @@ def read_labels(questions: Mapping[str, Any], labels: Mapping[str, object]) -> l
 
 
 def _key(id: str, question: typesafe.Question, label: object) -> str:
-    plain, options = _plain(label), list(question.criteria or ())
+    known, options = _spellings(question), list(question.criteria or ())
+    loosely = {_loose(spelling): key for spelling, key in known.items()}
+    key = known.get(_plain(label), loosely.get(_loose(label)))
+    if question.type == "score" and not isinstance(label, str):
+        numbered = _plain(label) if _plain(label) in map(str, range(len(options))) else None
+        if numbered and key not in (None, numbered):
+            raise ValueError(f'{label} names two levels. For the text, write "{label}".')
+        key = key or numbered
+    if key is None:
+        names = ["yes", "no"] if question.type == "noul" else options
+        listed = shorten(", ".join(map(repr, names)), 200, placeholder=" ...")
+        raise ValueError(f"The label {label!r} is not an option of {id!r}, which has {listed}.")
+    return key
+
+
+def _spellings(question: typesafe.Question) -> Mapping[str, str]:
+    """The options' keys, by the texts that name them."""
+    options = list(question.criteria or ())
     if question.type == "noul":
-        spellings = [_TRUTHS]
-    elif question.type == "choice":
-        spellings = [{_plain(key): str(key) for key in options}]
-    else:  # A level's text, or else its number.
-        texts = {_plain(text): str(level) for level, text in reversed(list(enumerate(options)))}
-        spellings = [texts, {str(level): str(level) for level in range(len(options))}]
-    keys = [known[plain] for known in spellings if plain in known]
-    if not keys:
-        raise ValueError(f"The label {label!r} is not an option of {id!r}.")
-    if len(set(keys)) > 1 and not isinstance(label, str):
-        raise ValueError(f'{label} names two levels. For the text, write "{label}".')
-    return keys[0]
+        return _TRUTHS
+    if question.type == "choice":
+        return {_plain(key): str(key) for key in options}
+    texts = {_plain(text): str(level) for level, text in reversed(list(enumerate(options)))}
+    numbers = {str(level): str(level) for level in range(len(options))}
+    # If the levels are called 1 to 5, labels counted from 0 must not pass for those.
+    clash = any(texts.get(number, number) != number for number in numbers)
+    return texts if clash else numbers | texts
 
 
 def _keys(id: str, question: typesafe.Question, label: object) -> set[str]:
@@ -76,10 +93,24 @@ def _keys(id: str, question: typesafe.Question, label: object) -> set[str]:
     if _plain(label) in _NONE:
         return set()
     if (text := str(label).strip()).startswith("["):
-        return _keys(id, question, msgspec.json.decode(text, type=list[Any]))
+        return _keys(id, question, _items(text))
     return _keys(id, question, [part for part in _SEPARATORS.split(text) if part.strip()])
+
+
+def _items(text: str) -> list[object]:
+    """Of a list in JSON, or in Python's spelling, as data frames write it."""
+    for read in (json.loads, ast.literal_eval):
+        with suppress(SyntaxError, TypeError, ValueError):
+            if isinstance(items := read(text), list):
+                return items
+    raise ValueError(f'The label {text!r} is not a list, as ["a", "b"] is.')
 
 
 def _plain(value: object) -> str:
     whole = isinstance(value, float) and value.is_integer()  # As data frames write numbers.
     return str(value).removesuffix(".0" * whole).strip().lower()
+
+
+def _loose(value: object) -> str:
+    """For a label that matches no option as it is: "1.0" for 1, or "on hold" for on_hold."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", _plain(value)).replace("_", " ")

@@ -37,7 +37,7 @@ def _cases(path: Path, inputs: Inputs, label_flags: Sequence[str]) -> Iterator[C
     if not (questions := inputs.asked()):
         if label_flags:
             raise click.UsageError("Give --label with --questions or --ask.")
-        return requests_in(path)
+        return requests_in(path, labelled=True)
     given = dict(_question_and_column(text, questions) for text in label_flags)
     usual = _LABEL_COLUMNS if len(questions) == 1 else ()
     names = {id: [given[id]] if id in given else [id, *usual] for id in questions}
