@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from gramway import Code, Gramway, GramwayError, SetupError
-from gramway.client import loading
+from gramway.client import bulk, loading, servers
 from gramway.worker import Settings
 from gramway.worker.local import Local
 from tests.support import processes
@@ -65,6 +65,48 @@ def test_many_come_in_order_and_a_failed_text_fails_alone(model):
     assert (long.error.code, broken.error.param) == (Code.CONTEXT_LENGTH_EXCEEDED, "messages")
 
 
+def test_what_is_no_text_fails_alone(model):
+    texts = [None, float("nan"), ["a"], [{"role": "nobody"}], say(1)]
+    *failed, last = model.extract_many(texts, Invoice)
+    assert [each.error.code for each in failed] == [Code.INVALID_REQUEST] * 4
+    assert ("not nan" in str(failed[1].error), last.value.number) == (True, 1)
+
+
+@pytest.fixture
+def faults(monkeypatch):
+    """Each request takes the first of these, and raises it unless it is None."""
+    waiting = []
+    for server in (servers.InProcess, servers.OverHttp):
+
+        async def post(self, path, body, real=server.post):
+            if waiting and (fault := waiting.pop(0)):
+                raise fault
+            return await real(self, path, body)
+
+        monkeypatch.setattr(server, "post", post)
+    monkeypatch.setattr(bulk, "RETRY_PAUSE", 0.001)
+    return waiting
+
+
+def test_many_outlast_a_restart(model, faults):
+    codes = Code.SHUTTING_DOWN, Code.NO_WORKER, Code.QUEUE_UNAVAILABLE
+    faults += [ConnectionError("Lost."), *(GramwayError(code, "Away.") for code in codes)]
+    faults += [None] * 30 + [GramwayError(Code.MODEL_NOT_FOUND, "Away.", "model")]
+    results = model.extract_many(map(say, range(20, 60)), Invoice)
+    assert ([each.value.number for each in results], faults) == (list(range(20, 60)), [])
+
+
+def test_many_give_up_on_a_wrong_name_and_on_a_long_outage(model, faults, monkeypatch, caplog):
+    faults.append(GramwayError(Code.MODEL_NOT_FOUND, "No such model.", "model"))
+    with pytest.raises(GramwayError, match="No such model"):
+        list(model.extract_many([say(1)], Invoice))
+    monkeypatch.setattr(bulk, "RETRY_SECONDS", 0.05)
+    faults += [ConnectionError("Lost.")] * 1000
+    with pytest.raises(ConnectionError):
+        list(model.extract_many([say(1), say(2)], Invoice))
+    assert caplog.text.count("Lost. Trying again") == 1
+
+
 def test_many_are_read_only_as_they_are_needed(model):
     numbers = itertools.count(20)
     results = model.extract_many(map(say, numbers), Invoice)
@@ -76,6 +118,8 @@ def test_a_fault_that_every_text_would_meet_is_raised(model):
     with pytest.raises(GramwayError, match="string") as raised:
         list(model.extract_many(["a", "b"], {"type": "strng"}))
     assert raised.value.code == Code.INVALID_CONSTRAINT
+    with pytest.raises(GramwayError, match="max_tokens"):
+        list(model.extract_many(["a", "b"], LOCK, max_tokens=-5))
     with pytest.raises(TypeError, match="max_token"):
         model.extract("a", LOCK, max_token=5)
     with pytest.warns(UserWarning, match="#/requried"):

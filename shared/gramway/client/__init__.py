@@ -15,6 +15,7 @@ from anyio.from_thread import start_blocking_portal
 
 from gramway.backends import DEFAULT_MODEL
 from gramway.client import loading
+from gramway.client.bulk import Bulk
 from gramway.client.results import Decision, Failure, Result
 from gramway.client.servers import CHAT, DECIDE, InProcess, OverHttp, Server
 from gramway.client.shapes import Shape, shape_of
@@ -26,13 +27,8 @@ T = TypeVar("T")
 Prompt = str | Sequence[Mapping[str, Any]]  # A user's message, or OpenAI's `messages`.
 Schema = Mapping[str, Any] | str  # JSON Schema, or its text.
 
-AHEAD = 8  # Rounds of rows that may be done while an earlier row is still being written.
-
-# The faults that one text can cause. Any other would be the same for every text.
-_OF_ONE_TEXT = {
-    *(Code.CONTEXT_LENGTH_EXCEEDED, Code.REQUEST_TOO_LARGE, Code.DEADLINE_EXCEEDED),
-    *(Code.CONSTRAINT_VIOLATED, Code.CONSTRAINT_TOO_SLOW, Code.WORKER_LOST, Code.INTERNAL_ERROR),
-}
+# While one text is slow, later ones go on, up to this many times the number that run at once.
+AHEAD = 8
 
 
 class Gramway:
@@ -124,21 +120,12 @@ class Gramway:
         shape = shape_of(schema)
         fields = _extracting(shape) | {"service_tier": "flex"} | fields
         at_once = 2 * self._wait(self._start(self._server.slots))  # So no slot waits for a row.
-        room = asyncio.Semaphore(at_once)
-
-        async def ask(text: Prompt) -> Result[Any] | Failure:
-            try:
-                async with room:
-                    return await self._ask(text, system, shape.parse, fields)
-            except GramwayError as error:
-                if error.code in _OF_ONE_TEXT or error.param in ("messages", "max_tokens"):
-                    return Failure(error)
-                raise
-
+        bulk = Bulk(at_once)
         started: deque[Future[Result[Any] | Failure]] = deque()
         try:
             for text in texts:
-                started.append(self._start(partial(ask, text)))
+                ask = partial(self._ask, text, system, shape.parse, fields)
+                started.append(self._start(partial(bulk.run, ask)))
                 while started and (started[0].done() or len(started) >= AHEAD * at_once):
                     yield self._wait(started.popleft())
             while started:
@@ -160,9 +147,8 @@ class Gramway:
     ) -> Result[T]:
         if unusable := fields.keys() & {"stream", "n", "tools", "messages"}:
             raise TypeError(f"{min(unusable)} needs the HTTP API: this returns one whole answer.")
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         opening = [{"role": "system", "content": system}] if system else []
-        reply = await self._post(CHAT, {"messages": [*opening, *messages], **fields})
+        reply = await self._post(CHAT, {"messages": [*opening, *_messages(prompt)], **fields})
         (choice,) = reply["choices"]
         if choice["finish_reason"] == "length":
             tokens = reply["usage"]["completion_tokens"]
@@ -210,6 +196,16 @@ class Gramway:
             return future.result()
         finally:
             future.cancel()  # After Ctrl-C, nobody waits for it.
+
+
+def _messages(prompt: object) -> Sequence[object]:
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    if isinstance(prompt, Sequence) and all(isinstance(each, Mapping) for each in prompt):
+        return prompt
+    # pandas gives None or NaN for an empty cell.
+    message = f"A text must be a string or a list of messages, not {prompt!r:.60}."
+    raise GramwayError(Code.INVALID_REQUEST, message, "messages")
 
 
 def _extracting(shape: Shape) -> dict[str, Any]:

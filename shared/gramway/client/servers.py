@@ -78,14 +78,17 @@ class OverHttp:
 
     async def slots(self) -> int:
         workers = (await self._request("GET", "/v1/status", None)).json["workers"]
-        return sum(worker["slots"] for worker in workers) or 1
+        if not workers:
+            raise GramwayError(Code.NO_WORKER, "No worker is serving a model. Start one.")
+        return sum(int(worker["slots"]) for worker in workers)
 
     async def _request(self, method: str, path: str, body: bytes | None) -> Answered:
         url = self._http.base_url
         try:
             response = await self._http.request(method, path, content=body)
         except httpx.HTTPError as error:
-            raise ConnectionError(f"No answer from {url}: {error}. Is it running?") from None
+            cause = str(error).rstrip(".") or "the connection was lost"
+            raise ConnectionError(f"No answer from {url}: {cause}. Is it running?") from None
         try:
             if response.is_success:
                 return Answered(response.json(), response.headers)

@@ -106,14 +106,16 @@ class Run:
 
     def _ask(self, resume: Resume, plan: Plan) -> int:
         fields = {"system": self.system, "max_tokens": self.max_tokens}
+        again = "again without --restart" if self.restart else "again"
         try:
             ask(self.model, self.schema, resume, plan, **fields)
         except KeyboardInterrupt:
-            again = "again without --restart" if self.restart else "again"
             _tell([f"Interrupted. To go on, run the command {again}."])
             return INTERRUPTED
         except (GramwayError, ConnectionError) as error:
             _tell([f"Error: {error}"])
+            if resume.has_answers:
+                _tell([f"The answers so far are kept. To go on, run the command {again}."])
             return STOPPED
         return 0
 

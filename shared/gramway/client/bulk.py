@@ -1,0 +1,70 @@
+"""What a long job does about a fault: fail one text, try again, or stop."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from gramway.client.results import Failure, Result
+from gramway.errors import Code, GramwayError
+
+RETRY_SECONDS, RETRY_PAUSE = 60, 1.0  # How long a gateway may be away, and the time between tries.
+
+# The faults that one text can cause. Any other would be the same for every text.
+_OF_ONE_TEXT = {
+    *(Code.CONTEXT_LENGTH_EXCEEDED, Code.REQUEST_TOO_LARGE, Code.DEADLINE_EXCEEDED),
+    *(Code.CONSTRAINT_VIOLATED, Code.CONSTRAINT_TOO_SLOW, Code.WORKER_LOST, Code.INTERNAL_ERROR),
+}
+_OF_A_RESTART = {Code.SHUTTING_DOWN, Code.NO_WORKER, Code.QUEUE_UNAVAILABLE}
+
+Ask = Callable[[], Awaitable[Result[Any]]]
+
+log = logging.getLogger(__name__)
+
+
+class Bulk:
+    """Runs the requests of one `extract_many`, at most `at_once` at a time."""
+
+    def __init__(self, at_once: int) -> None:
+        self._room = asyncio.Semaphore(at_once)
+        self._has_answered = False
+        self._outage_began: float | None = None
+
+    async def run(self, ask: Ask) -> Result[Any] | Failure:
+        async with self._room:
+            while True:
+                try:
+                    outcome = await _result_or_failure(ask)
+                except (GramwayError, ConnectionError) as error:
+                    if not self._is_outage(error):
+                        raise
+                    await self._pause_or_give_up(error)
+                else:
+                    self._has_answered |= isinstance(outcome, Result)
+                    self._outage_began = None
+                    return outcome
+
+    def _is_outage(self, error: GramwayError | ConnectionError) -> bool:
+        if isinstance(error, ConnectionError) or error.code in _OF_A_RESTART:
+            return True
+        # The name is right if the model has answered, so its workers must be restarting.
+        return error.code is Code.MODEL_NOT_FOUND and self._has_answered
+
+    async def _pause_or_give_up(self, error: Exception) -> None:
+        if self._outage_began is None:
+            self._outage_began = time.monotonic()
+            log.warning("%s Trying again for up to %d seconds.", error, RETRY_SECONDS)
+        if time.monotonic() - self._outage_began > RETRY_SECONDS:
+            raise error
+        await asyncio.sleep(RETRY_PAUSE)
+
+
+async def _result_or_failure(ask: Ask) -> Result[Any] | Failure:
+    try:
+        return await ask()
+    except GramwayError as error:
+        is_cut_short = (error.code, error.param) == (Code.LIMIT_EXCEEDED, "max_tokens")
+        if error.code in _OF_ONE_TEXT or is_cut_short or (error.param or "").startswith("messages"):
+            return Failure(error)
+        raise
