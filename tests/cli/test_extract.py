@@ -110,6 +110,18 @@ def test_a_prompt_and_a_pydantic_model_are_used(extract):
     assert "sum.net" in bad["error"]
 
 
+def test_a_row_that_the_classs_own_code_fails_on_fails_alone(extract):
+    given(say(n=0), say(n=2), say(n=9))
+    Path("m.py").write_text(
+        "import pydantic\nclass A(pydantic.BaseModel):\n    n: int\n"
+        "    @pydantic.field_validator('n')\n    def known(cls, n):\n        return [0, 1, 2][n]\n"
+        "    @pydantic.computed_field\n    def share(self) -> float:\n        return 1 / self.n\n"
+    )
+    assert (extract("--schema", "m.py:A").exit_code, column("share")) == (3, [None, 0.5, None])
+    zero, _, unknown = column("error")
+    assert ("ZeroDivisionError" in zero, "IndexError" in unknown) == (True, True)
+
+
 def test_a_folder_needs_no_column(extract):
     given()
     Path("letters").mkdir()

@@ -26,5 +26,8 @@ def shape_of(schema: Any) -> Shape:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             message = f"The answer was refused by {error.title}. {'; '.join(faults)}"
             raise GramwayError(Code.CONSTRAINT_VIOLATED, message) from None
+        except Exception as error:  # Pydantic lets a validator's KeyError, say, pass through.
+            message = f"A validator failed on the answer. {type(error).__name__}: {error}"
+            raise GramwayError(Code.CONSTRAINT_VIOLATED, message) from error
 
     return Shape(adapter.json_schema(), parse)

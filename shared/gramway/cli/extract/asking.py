@@ -63,7 +63,10 @@ def _answer(result: Result[Any] | Failure, schema: Schema) -> Answer:
     if isinstance(result, Failure):
         return Answer(error=str(result.error))
     confidence = {pointer: round(chance, 3) for pointer, chance in result.confidence.items()}
-    return Answer(schema.to_json(result), confidence)
+    try:
+        return Answer(schema.to_json(result), confidence)
+    except Exception as error:  # The class's serializers and computed fields are the user's code.
+        return Answer(error=f"The answer can't be written. {type(error).__name__}: {error}")
 
 
 def _progress_bar() -> progress.Progress:
