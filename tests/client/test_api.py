@@ -151,9 +151,25 @@ def test_decide_gives_each_question_its_likeliest_answer(model):
 def test_a_wrong_start_names_its_cause():
     with pytest.raises(SetupError, match="llamacpp or mlx"):
         Gramway(backend="cuda")
+    with pytest.raises(SetupError, match="slots must be"):
+        Gramway(slots=0)
+    with pytest.raises(TypeError, match="no keyword slot"):
+        Gramway(slot=2)
+    with pytest.raises(SetupError, match="not a URL"):
+        Gramway(url="127.0.0.1:port")
     unserved = Gramway(url=f"127.0.0.1:{processes.free_port()}")
     with unserved, pytest.raises(ConnectionError, match="Is it running"):
         unserved.generate("hi")
+
+
+def test_every_use_of_a_closed_model_says_so(monkeypatch):
+    monkeypatch.setattr(loading, "load", lambda *_: Local(Scripted(2, 4096), "m", Settings()))
+    with Gramway("m") as model:
+        results = model.extract_many([say(1), *["slow:" + say(2)] * 5], Invoice)
+        next(results)
+    for use in (lambda: list(results), lambda: model.generate("Hi")):
+        with pytest.raises(RuntimeError, match="has been closed"):
+            use()
 
 
 def python(code):

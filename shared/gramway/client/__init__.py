@@ -4,7 +4,7 @@ import asyncio
 import warnings
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack, overload
@@ -30,6 +30,8 @@ Schema = Mapping[str, Any] | str  # JSON Schema, or its text.
 # While one text is slow, later ones go on, up to this many times the number that run at once.
 AHEAD = 8
 
+_CLOSED = "This model has been closed."
+
 
 class Gramway:
     """A model in this process or, with `url`, one that a gateway serves.
@@ -46,6 +48,7 @@ class Gramway:
         backend: str | None = None,
         **options: Unpack[loading.Options],
     ) -> None:
+        loading.check(options)
         if url and options:
             raise TypeError(f"{min(options)} is for a model in this process, not one at a url.")
         self._routing = {"model": model, "backend": backend} if url else {}
@@ -69,10 +72,10 @@ class Gramway:
 
     def close(self) -> None:
         """Stop what is still running, and free the model."""
+        self._open_server = None
         for future in list(self._pending):
             future.cancel()
         self._stack.close()
-        self._open_server = None
 
     def generate(self, prompt: Prompt, *, system: str | None = None, **fields: Any) -> Result[str]:
         """Answer in text. `regex`, `grammar`, `choice` or `json_schema` constrains it."""
@@ -183,10 +186,12 @@ class Gramway:
     @property
     def _server(self) -> Server:
         if self._open_server is None:
-            raise RuntimeError("This model has been closed.")
+            raise RuntimeError(_CLOSED)
         return self._open_server
 
     def _start(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
+        if self._open_server is None:
+            raise RuntimeError(_CLOSED)
         self._pending.add(future := self._portal.start_task_soon(work))
         future.add_done_callback(self._pending.discard)
         return future
@@ -194,6 +199,8 @@ class Gramway:
     def _wait(self, future: Future[T]) -> T:
         try:
             return future.result()
+        except CancelledError:  # By `close`.
+            raise RuntimeError(_CLOSED) from None
         finally:
             future.cancel()  # After Ctrl-C, nobody waits for it.
 

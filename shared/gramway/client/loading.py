@@ -25,6 +25,15 @@ class Options(TypedDict, total=False):
     share_gpu: bool
 
 
+def check(options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"Gramway() has no keyword {min(unknown)}.")
+    for name in ("slots", "context", "threads", "kv_tokens"):
+        size = options.get(name)
+        if size is not None and not (isinstance(size, int) and size > 0):
+            raise SetupError(f"{name} must be a whole number above 0, not {size!r}.")
+
+
 def load(model: str, backend: str | None, options: Options) -> "Local":
     backend = (backend or backends.default_backend()).lower()
     if backend not in backends.BACKENDS:

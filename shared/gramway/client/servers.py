@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import httpx
 import msgspec
 
-from gramway.errors import BusyError, Code, GramwayError
+from gramway.errors import BusyError, Code, GramwayError, SetupError
 from gramway.names import server_url
 
 if TYPE_CHECKING:
@@ -68,9 +68,15 @@ class OverHttp:
         headers |= {"authorization": f"Bearer {api_key}"} if api_key else {}
         # A request may wait long in the queue, and the gateway has a deadline of its own.
         timeout, limits = httpx.Timeout(None, connect=10), httpx.Limits()
-        async with httpx.AsyncClient(
-            base_url=server_url(url), headers=headers, timeout=timeout, limits=limits
-        ) as http:
+        try:
+            http = httpx.AsyncClient(
+                base_url=server_url(url), headers=headers, timeout=timeout, limits=limits
+            )
+        except httpx.InvalidURL as error:
+            raise SetupError(f"{url} is not a URL. {error}") from None
+        except UnicodeEncodeError:
+            raise SetupError("An API key can have only ASCII characters.") from None
+        async with http:
             yield OverHttp(http)
 
     async def post(self, path: str, body: bytes) -> Answered:
