@@ -209,6 +209,8 @@ def test_a_resume_file_of_a_later_format_is_refused(extract):
         ("s.json", '{\n"type": object}', (), "s.json, line 2: this is not JSON"),
         ("s.json", '{"type": "strng"}', (), "#/type"),
         ("in.csv", "id,body\n1,a\n", (), "no column 'text'. Its columns are 'id', 'body'"),
+        ("in.csv", "id,kind,body\n1,text,a\n2,image,b\n", (), "which has 'id', 'kind', 'body'"),
+        ("in.csv", "id,text\n1,a\n", ("--encoding", "hex"), "no encoding called hex"),
         ("in.csv", "id,text\n", (), "has no rows"),
         ("in.csv", "id,text\n1,a\n2,b,c\n", (), "in.csv, line 3"),
         ("in.csv", 'n,text\n"1,5",a\n', ("--truth",), "line 2: '1,5' in the column 'n' must be"),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from openpyxl.utils import get_column_letter
 
 from gramway.errors import SetupError
-from gramway.tables.table import Row, Table, as_text, same_name
+from gramway.tables.table import Row, Table, as_text, listed, same_name
 
 TOP = 100  # The header is looked for in this many rows.
 
@@ -52,6 +52,7 @@ def grid_table(name: str, lines: Lines, needs: Sequence[str], notes: list[str]) 
     if not top:
         raise SetupError(f"{name} is empty.")
     start = find_header(top, needs)
+    _check_is_header(top[start], top[:start])
     names = _column_names(top[start], top[start + 1 :], needs)
     if start:
         notes = [*notes, f"The header is at {top[start].place}. What is above it was skipped."]
@@ -67,6 +68,19 @@ def grid_table(name: str, lines: Lines, needs: Sequence[str], notes: list[str]) 
             yield Row(place, {n: cells[i] if i < len(cells) else "" for i, n in names.items()})
 
     return Table(name, list(names.values()), rows, notes)
+
+
+def _check_is_header(header: Line, above: list[Line]) -> None:
+    """A misspelt column may match a cell, and the rows above that cell must not pass for a title.
+
+    A line of two cells is let through, since a title often has lines such as "Date, 1 May".
+    """
+    if full := next((line for line in above if line.filled >= max(header.filled, 3)), None):
+        names = listed([as_text(cell) for cell in full.cells if cell != ""])
+        raise SetupError(
+            f"The header could be at {full.place}, which has {names}, or at {header.place}. "
+            "Use the names in the first, or delete the rows above the second."
+        )
 
 
 def _column_names(header: Line, below: list[Line], needs: Sequence[str]) -> dict[int, str]:

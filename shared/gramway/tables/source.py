@@ -59,6 +59,7 @@ class Text:
         self._source = source
         try:
             self._encoding = codecs.lookup(encoding or _guess_encoding(source)).name
+            "".encode(self._encoding)  # This refuses a codec that isn't for text, such as hex.
         except LookupError:
             raise SetupError(f"There is no encoding called {encoding}.") from None
         self.notes = []
