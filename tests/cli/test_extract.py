@@ -88,7 +88,7 @@ def test_a_row_fails_alone_and_only_it_is_tried_again(extract):
     result = extract("--max-tokens", "12")
     assert (result.exit_code, column("n")) == (3, [1, None, None, None, 1])
     assert "2 sure, 0 to review, 2 failed, 1 empty" in result.stdout
-    assert "in.csv, line 5: The answer was cut short after 12 tokens" in result.stderr
+    assert "in.csv, line 5: The answer was cut short" in result.stderr
     assert "Texts read by the model: 2 " in extract().stderr
     assert column("n") == [1, None, None, 123456789123, 1]
 

@@ -127,8 +127,10 @@ def test_a_fault_that_every_text_would_meet_is_raised(model):
 
 
 def test_an_answer_that_is_cut_short_is_no_result(model):
-    with pytest.raises(GramwayError, match="cut short after 3 tokens"):
+    with pytest.raises(GramwayError, match="cut short"):
         model.extract(say(17), Invoice, max_tokens=3)
+    cut = model.generate("say:Hello", max_tokens=2)
+    assert (cut.value, cut.finish_reason) == ("He", "length")
 
 
 def test_generate_takes_any_constraint(model):

@@ -60,6 +60,7 @@ class Gramway:
         self._pending: set[Future[Any]] = set()
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
+            stack.callback(self._portal.call, self._portal.stop, True)  # Cancels what is left.
             server = stack.enter_context(self._portal.wrap_async_context_manager(running))
             self._open_server: Server | None = server
             self._stack = stack.pop_all()
@@ -78,8 +79,11 @@ class Gramway:
         self._stack.close()
 
     def generate(self, prompt: Prompt, *, system: str | None = None, **fields: Any) -> Result[str]:
-        """Answer in text. `regex`, `grammar`, `choice` or `json_schema` constrains it."""
-        ask = partial(self._ask, prompt, system, str, {"confidence": True} | fields)
+        """Answer in text. `regex`, `grammar`, `choice` or `json_schema` constrains it.
+
+        If the result's `finish_reason` is "length", the text was cut short.
+        """
+        ask = partial(self._write, prompt, system, {"confidence": True} | fields)
         return self._wait(self._start(ask))
 
     @overload
@@ -148,21 +152,23 @@ class Gramway:
     async def _ask(
         self, prompt: Prompt, system: str | None, parse: Callable[[str], T], fields: dict[str, Any]
     ) -> Result[T]:
+        written = await self._write(prompt, system, fields)
+        if written.finish_reason == "length":
+            message = "The answer was cut short, by max_tokens or by the end of the context."
+            raise GramwayError(Code.LIMIT_EXCEEDED, message, "max_tokens")
+        return Result(parse(written.text), written.text, written.confidence, written.alternatives)
+
+    async def _write(
+        self, prompt: Prompt, system: str | None, fields: dict[str, Any]
+    ) -> Result[str]:
         if unusable := fields.keys() & {"stream", "n", "tools", "messages"}:
             raise TypeError(f"{min(unusable)} needs the HTTP API: this returns one whole answer.")
         opening = [{"role": "system", "content": system}] if system else []
         reply = await self._post(CHAT, {"messages": [*opening, *_messages(prompt)], **fields})
         (choice,) = reply["choices"]
-        if choice["finish_reason"] == "length":
-            tokens = reply["usage"]["completion_tokens"]
-            message = (
-                f"The answer was cut short after {tokens} tokens, by max_tokens or the context."
-            )
-            raise GramwayError(Code.LIMIT_EXCEEDED, message, "max_tokens")
-        text = choice["message"]["content"]
-        return Result(
-            parse(text), text, choice.get("confidence", {}), choice.get("alternatives", {})
-        )
+        text = choice["message"]["content"] or ""
+        rated = choice.get("confidence", {}), choice.get("alternatives", {})
+        return Result(text, text, *rated, choice["finish_reason"])
 
     async def _post(self, path: str, body: dict[str, Any]) -> Any:
         """It waits while the queue or the key's limit is full."""

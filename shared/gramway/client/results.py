@@ -1,7 +1,7 @@
 """What the Python API returns."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from gramway.errors import GramwayError
 
@@ -10,13 +10,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Result(Generic[T]):
-    """A finished answer, which satisfies its constraint."""
+    """An answer. It satisfies its constraint, unless `generate` ran out of tokens."""
 
     value: T
     text: str  # As the model wrote it.
     # By JSON pointer, how likely each value is, and the other options of an enum or a boolean.
     confidence: dict[str, float]
     alternatives: dict[str, dict[str, float]]
+    finish_reason: Literal["stop", "length"] = "stop"
     error: None = None
 
 

@@ -9,14 +9,14 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 import huggingface_hub as hub
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, disable_progress_bars  # type: ignore[attr-defined]
 
 from gramway.errors import SetupError
 from gramway.models.headers import without_weights
@@ -58,7 +58,8 @@ class Repository:
     def fetch(self, files: Sequence[str]) -> Path:
         try:
             patterns = list(map(glob.escape, files))
-            return Path(hub.snapshot_download(self.name, allow_patterns=patterns))
+            with disable_progress_bars() if self.on_disk(files) else nullcontext():
+                return Path(hub.snapshot_download(self.name, allow_patterns=patterns))
         except Exception as error:
             raise SetupError(f"Downloading {self.name} failed: {error}") from None
 
