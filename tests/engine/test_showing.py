@@ -42,6 +42,11 @@ def prompt(constraint, *turns):
     return ChatTemplate(TEMPLATE, VOCABULARY).render_job(asked, schema_in_prompt=True)
 
 
+def test_the_model_is_told_to_take_values_from_the_text_unless_it_must_convert_one():
+    assert "Take each value" in instruction(schema(fields(a=TEXT)))
+    assert "Take each value" not in instruction(schema(fields(a=TEXT | {"format": "date"})))
+
+
 def test_the_documented_example_is_what_the_model_is_shown():
     page = (ROOT / "docs" / "constraints.md").read_text().partition("## Showing the model")[2]
     source, shown = re.findall(r"(?s)```(?:json|text)\n(.*?)\n```", page)[:2]

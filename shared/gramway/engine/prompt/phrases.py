@@ -12,13 +12,14 @@ LONGEST_VALUE = 200  # Characters of one value, pattern or name.
 LONGEST_LIST = 2_000  # Characters of all allowed values. Beyond that, a few stand for the rest.
 EXAMPLES = 5
 MOST_KINDS = 50
+CONVERTED = "converted to ISO 8601 format"
 
 _TYPES = ("string", "integer", "number", "boolean", "object", "array", "null")
 _IMPLIED_TYPES = {"properties": "object", "items": "array", "prefixItems": "array"}
 _FORMATS = {
-    "date": "a date converted to ISO 8601 format, YYYY-MM-DD",
-    "time": "a time converted to ISO 8601 format, HH:MM:SSZ",
-    "date-time": "a date and time converted to ISO 8601 format, YYYY-MM-DDTHH:MM:SSZ",
+    "date": f"a date {CONVERTED}, YYYY-MM-DD",
+    "time": f"a time {CONVERTED}, HH:MM:SSZ",
+    "date-time": f"a date and time {CONVERTED}, YYYY-MM-DDTHH:MM:SSZ",
     "duration": "an ISO 8601 duration, PnDTnHnMnS",
     "email": "an email address",
     "hostname": "a host name",

@@ -45,7 +45,9 @@ def instruction(constraint: Constraint | None) -> str:
         opening = f"Answer with JSON ({answer.summary})"
     listed = "\n".join([opening + (":" if answer.below else "."), *answer.lines()])
     about = phrases.joined([constraint.description, answer.description])
-    return _paragraphs(about, listed, ADVICE * bool(answer.below))
+    # The advice makes a small model copy a date as it stands, so that its day becomes the year.
+    advises = bool(answer.below) and phrases.CONVERTED not in listed
+    return _paragraphs(about, listed, ADVICE * advises)
 
 
 def _paragraphs(*texts: str) -> str:
