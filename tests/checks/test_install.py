@@ -38,7 +38,7 @@ def pip(folder, *arguments):
 
 def test_the_gateway_needs_no_runtime_and_passes_its_images_health_check(folder, scripted):
     pip(folder, "install", *folder.glob("*.whl"))
-    assert not re.search(r"(?m)^(torch|xgrammar|numpy|llama|mlx)", pip(folder, "freeze"))
+    assert not re.search(r"(?m)^(torch|xgrammar|numba|llama|mlx)", pip(folder, "freeze"))
     stage = (ROOT / "Dockerfile").read_text().partition(" AS gateway\n")[2].replace("\\\n", "")
     check, port = re.search(r"HEALTHCHECK .* CMD (.*)", stage)[1], processes.free_port()
     env = {"PATH": f"{folder}/venv/bin:/usr/bin:/bin", "GRAMWAY_PORT": str(port)}
