@@ -67,7 +67,9 @@ class OverHttp:
         headers = {"content-type": "application/json"}
         headers |= {"authorization": f"Bearer {api_key}"} if api_key else {}
         # A request may wait long in the queue, and the gateway has a deadline of its own.
-        timeout, limits = httpx.Timeout(None, connect=10), httpx.Limits()
+        timeout = httpx.Timeout(None, connect=10)
+        # The gateway closes a connection that is idle for 5 s, so none is reused near that time.
+        limits = httpx.Limits(keepalive_expiry=2)
         try:
             http = httpx.AsyncClient(
                 base_url=server_url(url), headers=headers, timeout=timeout, limits=limits
