@@ -60,10 +60,11 @@ def checked(number: int, line: bytes, endpoint: str, longest: int) -> tuple[Row,
             message = f"It is over {longest:,} bytes (--max-body-bytes)."
             raise GramwayError(Code.REQUEST_TOO_LARGE, message)
         row.custom_id = _decode(line, _Named).custom_id
-        body = _body(line, endpoint)
+        fields = _decode(line, dict[str, Raw])
+        body = _body(line, fields, endpoint)
         model = body.get("model", Raw(b""))
         row.model = _decode(bytes(model), str) if bytes(model).startswith(b'"') else None
-        row.body = bytes(_decode(line, dict[str, Raw])["body"]).decode()
+        row.body = bytes(fields["body"]).decode()
         return row, b"\0".join(body.get(name, b"") for name in _PROMPT)
     except GramwayError as error:
         row.problem = problem(error, number)
@@ -74,8 +75,8 @@ def problem(error: GramwayError, line: int) -> Problem:
     return Problem(error.code.value, f"Line {line}: {error.message}", error.param, line)
 
 
-def _body(line: bytes, endpoint: str) -> dict[str, Raw]:
-    for name in _decode(line, dict[str, Raw]):
+def _body(line: bytes, fields: dict[str, Raw], endpoint: str) -> dict[str, Raw]:
+    for name in fields:
         if name not in _FIELDS:
             raise invalid(name[:64], "is not one of a line's fields: custom_id, method, url, body")
     given = _decode(line, _Line)

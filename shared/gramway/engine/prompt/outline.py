@@ -64,9 +64,10 @@ class _Outliner:
             value.kinds = value.kinds or ["object"] * ("properties" in skipped)
         if len(self._enclosing) < MAX_DEPTH:
             self._enclosing.append({id(part) for part in parts})
+            required = {*required, *_required(parts)}
             self._add_fields(value, parts, keywords, name, required)
             self._add_items(value, keywords, name)
-            self._add_alternatives(value, keywords, name, {*required, *_required(parts)})
+            self._add_alternatives(value, keywords, name, required)
             self._enclosing.pop()
         if value.kinds and _adds_null(parts) and None not in _list(keywords.get("enum")):
             value.kinds = phrases.few([*value.kinds, "null"])
@@ -103,7 +104,6 @@ class _Outliner:
         for part in parts:
             for key, schema in _dict(part.get("properties")).items():
                 fields.setdefault(key, []).append(schema)
-        required = {*required, *_required(parts)}
         if "object" in value.kinds and not _branches(keywords):  # A branch may declare them.
             fields |= {key: [] for key in _required(parts) if key not in fields}
         for key, schemas in fields.items():

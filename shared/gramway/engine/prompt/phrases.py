@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from gramway.engine.prompt.references import Schema, encode
+from gramway.constraints.schema.source import write_json
+from gramway.engine.prompt.references import Schema
 
 LONGEST_VALUE = 200  # Characters of one value, pattern or name.
 LONGEST_LIST = 2_000  # Characters of all allowed values. Beyond that, a few stand for the rest.
@@ -74,7 +75,7 @@ def notes(schema: Schema) -> list[str]:
 def one_of(values: Sequence[Any]) -> str:
     if len(values) == 1:
         return _value(values[0])
-    if len(encode(values)) <= LONGEST_LIST:
+    if len(write_json(values)) <= LONGEST_LIST:
         return f"one of {', '.join(map(_value, values))}"
     return f"one of {len(values):,} values, such as {', '.join(map(_value, values[:EXAMPLES]))}"
 
@@ -98,7 +99,7 @@ def joined(texts: Iterable[Any]) -> str:
 
 def label(key: str) -> str:
     """A property's name. It is quoted if spaces or a line break would hide how it is spelled."""
-    return key if key and key == joined([key]) else encode(key).decode()
+    return key if key and key == joined([key]) else write_json(key).decode()
 
 
 def clipped(text: str) -> str:
@@ -108,7 +109,7 @@ def clipped(text: str) -> str:
 
 
 def _value(value: Any) -> str:
-    return clipped(msgspec.json.format(encode(value), indent=0).decode())
+    return clipped(msgspec.json.format(write_json(value), indent=0).decode())
 
 
 def _tells(schema: Schema, keyword: str) -> bool:

@@ -3,8 +3,7 @@
 from typing import Any
 from urllib.parse import unquote
 
-import msgspec
-
+from gramway.constraints.schema.source import write_json
 from gramway.constraints.schema.tree import along, steps, subschemas
 
 Schema = dict[str, Any]
@@ -13,8 +12,6 @@ MAX_DEPTH = 32  # What lies deeper is not written out.
 SPARE_BYTES = 8_000  # So that even a small schema can repeat its parts.
 
 _DEFINITIONS = ("$defs", "definitions")
-
-encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class References:
@@ -31,7 +28,7 @@ class References:
             for keyword, prefix in (("$anchor", "#"), ("$id", ""), ("id", ""))
             if isinstance(name := schema.get(keyword), str)
         }
-        size = len(encode(root))
+        size = len(write_json(root))
         self._allowance = {"first": 2 * size, "repeat": size + SPARE_BYTES}
         self._used: set[int] = set()
 
@@ -52,7 +49,7 @@ class References:
         if self._allowance[use] <= 0:
             return False
         self._used.add(id(target))
-        self._allowance[use] -= len(encode(target))
+        self._allowance[use] -= len(write_json(target))
         return True
 
 
@@ -77,4 +74,4 @@ def inlined(root: Schema) -> Schema:
         return copy(target, enclosing) | own
 
     shown: Schema = copy({key: root[key] for key in root if key not in _DEFINITIONS}, ())
-    return root | shown if b'"$ref"' in encode(shown) else shown
+    return root | shown if b'"$ref"' in write_json(shown) else shown
