@@ -11,7 +11,8 @@ $(if $(filter llamacpp mlx,$(CHOSEN)),,$(error The backend is llamacpp or mlx, n
 # llama.cpp builds for this CPU, and for CUDA where there are both the toolkit and a GPU. On a Mac
 # it builds for Metal by itself. The wheel is kept, in a folder named for all that it depends on.
 CUDA := $(shell command -v nvcc >/dev/null && nvidia-smi -L 2>/dev/null | grep -q 'GPU 0' && echo -DGGML_CUDA=ON)
-BUILD_ARGS := $(strip -DLLAVA_BUILD=OFF $(CUDA) $(CMAKE_ARGS))
+BUILD_ARGS := $(strip -DMTMD_VIDEO=OFF $(CUDA) $(CMAKE_ARGS))
+TRIM := -DCMAKE_PROJECT_llama.cpp_INCLUDE="$(CURDIR)/worker-llamacpp/build.cmake"
 LLAMA := $(shell grep -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
 BUILD := $(shell { echo '$(LLAMA) $(BUILD_ARGS)'; c++ -march=native -dM -E - </dev/null; } 2>&1 | sort | cksum | cut -d' ' -f1)
 WHEELS := $(or $(GRAMWAY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gramway)/wheels/$(BUILD)
@@ -49,7 +50,7 @@ $(BIN)/pip:
 .venv/.llama-$(BUILD): | $(BIN)/pip
 	@ls "$(WHEELS)"/*.whl >/dev/null 2>&1 || { \
 	  echo "Building llama.cpp ($(BUILD_ARGS)). It takes some minutes, once."; \
-	  CMAKE_ARGS='$(BUILD_ARGS)' $(BIN)/pip wheel --no-deps --no-cache-dir \
+	  CMAKE_ARGS='$(BUILD_ARGS) $(TRIM)' $(BIN)/pip wheel --no-deps --no-cache-dir \
 	    --no-binary llama-cpp-python --wheel-dir "$(WHEELS)" $(LLAMA); }
 	$(BIN)/pip install --no-deps --force-reinstall "$(WHEELS)"/*.whl
 	@rm -f .venv/.llama-* && touch $@

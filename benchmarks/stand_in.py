@@ -51,7 +51,7 @@ class StandIn:
     As on a real device, each row has memory of its own, which the host has not lately read.
     """
 
-    chat_template, drafter = CHATML, None
+    chat_template, drafter, vision = CHATML, None, None
     description = Description("stand-in", "0" * 16, "a stand-in", "none")
 
     def __init__(self, vocabulary, slots, answers=()):

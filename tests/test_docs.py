@@ -1,18 +1,16 @@
 import re
-import subprocess
-import sys
 
 import pytest
 
-from gramway.backends import DEFAULT_MODEL
 from gramway.cli import main
 from gramway.errors import Code
-from tests.support.processes import ROOT, SMALL_MODEL
+from tests.support import examples
+from tests.support.processes import ROOT
 
 MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 TOPICS = "decisions", "responses", "tools", "confidence", "python", "batches"
-PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in TOPICS)]
-BLOCKS = re.findall(r"(?s)```(sh|python)\n(.*?)```", "".join(page.read_text() for page in PAGES))
+PAGES = ["README.md", *(f"docs/{name}.md" for name in TOPICS)]
+BLOCKS = [block for page in PAGES for block in examples.blocks(page)]
 # `make` is what runs these tests, and the tests of `gramway extract` run its example.
 EXAMPLES = [block for block in BLOCKS if not re.match(r"make|\S*gramway extract", block[1])]
 OUTPUTS = [
@@ -35,15 +33,8 @@ OUTPUTS = [
     list(zip(EXAMPLES, OUTPUTS, strict=True)),
     ids=["curl", "sdk", "cli", "decide", "typesafe", "responses", "tools", "replies", *TOPICS[3:]],
 )
-def test_the_readmes_examples_work(real, example, output, monkeypatch):
-    language, code = example
-    code = code.replace("http://127.0.0.1:8000", real.url).replace(DEFAULT_MODEL, SMALL_MODEL)
-    code = code.replace(".venv/bin/gramway", f"{sys.executable} -m gramway")
-    monkeypatch.setenv("GRAMWAY_URL", real.url)
-    command = [sys.executable if language == "python" else "sh", "-c", code]
-    assert re.search(
-        output, subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    )
+def test_the_readmes_examples_work(real, example, output):
+    assert re.search(output, examples.run(example, real.url))
 
 
 def test_every_setting_and_error_code_is_documented():

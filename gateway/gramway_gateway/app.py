@@ -26,13 +26,16 @@ from gramway_gateway import (
     batches,
     chat,
     check,
+    completions,
     decisions,
+    embeddings,
     errors,
     files,
     playground,
     responses,
     sse,
     status,
+    tokens,
 )
 from gramway_gateway.batches.record import WINDOW
 from gramway_gateway.batches.runner import Runner
@@ -47,7 +50,7 @@ from gramway_gateway.storage import Storage
 _OPEN = status.health, status.ready, playground.page, playground.asset
 _GUARDED = (
     *(chat.completions, *responses.ROUTES, check.check, decisions.system_one, decisions.decisions),
-    *(*files.ROUTES, *batches.ROUTES),
+    *(*completions.ROUTES, *embeddings.ROUTES, *tokens.ROUTES, *files.ROUTES, *batches.ROUTES),
     *(status.models, status.model, status.fleet, status.metrics),
 )
 

@@ -33,6 +33,7 @@ class Settings:
     api_key: tuple[str, ...] = field(repr=False)
     api_key_file: Path | None
     allow_keyless: bool
+    allow_origin: tuple[str, ...]
     key_rate: int
     key_concurrency: int
     max_queue: int

@@ -12,7 +12,7 @@ import msgspec
 
 from gramway.errors import Code, GramwayError
 
-VERSION = 3  # It also stands for the sampler, since one worker may go on from another's tokens.
+VERSION = 4  # It also stands for the sampler, since one worker may go on from another's tokens.
 
 T = TypeVar("T")
 
@@ -62,13 +62,35 @@ class Call(Message, frozen=True):
     arguments: Json
 
 
+class Image(Message, frozen=True):
+    """A picture that the gateway has checked. It is upright, and has no transparency."""
+
+    data: bytes  # A PNG, JPEG or WebP file.
+    width: int
+    height: int
+    low_detail: bool = False  # If so, it is at most 512 pixels on a side.
+    place: str = ""  # Where the request has it, for a refusal to name.
+
+
 class Turn(Message, frozen=True):
     role: Literal["system", "user", "assistant", "tool"]
-    content: str
+    content: str | tuple[str | Image, ...]  # Parts are shown with nothing between them.
     name: str | None = None
     thinking: str = ""  # These two are an assistant's.
     calls: tuple[Call, ...] = ()
     answers: str | None = None  # The id of the call whose result a tool's turn is.
+
+    @property
+    def parts(self) -> tuple[str | Image, ...]:
+        return (self.content,) if isinstance(self.content, str) else self.content
+
+    @property
+    def text(self) -> str:
+        return "".join(part for part in self.parts if isinstance(part, str))
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.parts if isinstance(part, Image)]
 
 
 ANY_TEXT = Regex(r"[\s\S]*")
@@ -110,6 +132,11 @@ class Generate(Message, frozen=True):
     sampling: Sampling
     constraint: Constraint | None = None
     tools: Tools | None = None
+    # Whether the last turn, an assistant's, is the start of the answer. Steps hold only the rest.
+    continues: bool = False
+    # In place of turns: a text or tokens to go on from, with no chat template. The caller writes
+    # the whole of such a prompt, so a marker in its text is that marker's token.
+    prompt: str | tuple[int, ...] | None = None
     effort: Effort | None = None  # Each template has its own variables for it.
     thinking_budget: int | None = None
     schema_in_prompt: bool | None = None  # None leaves it to the worker.
@@ -160,6 +187,7 @@ class Calibrated(Message, frozen=True):
 class Decide(Message, frozen=True):
     state: Json
     questions: tuple[Question, ...]
+    images: tuple[Image, ...] = ()  # They are shown before the state.
     temperature: float | None = None  # None leaves these two to the worker.
     list_options: bool | None = None
     prompt_format_version: int | None = None

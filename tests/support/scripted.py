@@ -65,7 +65,7 @@ THINKING_TEMPLATE = (
 class Scripted:
     vocabulary = VOCABULARY
     chat_template = TEMPLATE
-    drafter = None
+    drafter = vision = None
     description = Description("scripted", "0123456789abcdef", "a script", "CPU")
 
     def __init__(self, slots=2, context=1024, batch=64, truncates=True, kv_tokens=None):

@@ -15,6 +15,7 @@ from gramway.engine.backend import (
 )
 from gramway.engine.logits import Row
 from gramway.engine.sizing import Footprints, Size
+from gramway.engine.vision import Vision
 from gramway.protocol import SamplingDefaults
 from gramway_llamacpp.context import Context
 from gramway_llamacpp.device import describe
@@ -39,6 +40,7 @@ class LlamaCpp:
         if options.mtp:
             self._layer = NextTokenLayer(model, self._context, drafting(model, options, size))
         self.drafter: Drafter | None = self._layer
+        self.vision: Vision | None = None
         self.capabilities = self._capabilities(size, parameters.n_batch)
         about = describe(model, options, taken)
         kv_cache = f"{kv_type(model, options)}, {kv_layout(options, model.gpus)}"

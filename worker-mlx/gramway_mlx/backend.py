@@ -17,6 +17,7 @@ from gramway.engine.backend import (
 from gramway.engine.identity import content_hash
 from gramway.engine.preview import check_template
 from gramway.engine.sizing import HOST, Footprints, Ladder, Size, choose, summary, together
+from gramway.engine.vision import Vision
 from gramway.models.sampling import recommended
 from gramway_mlx.memory import Memory
 from gramway_mlx.model import Model, outline
@@ -26,6 +27,7 @@ STATE_FORMAT = 2
 
 class Mlx(Memory):
     drafter: Drafter | None = None
+    vision: Vision | None = None
 
     def __init__(self, model: Model, options: BackendOptions) -> None:
         super().__init__(model.network)

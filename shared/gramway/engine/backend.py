@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from gramway.engine.logits import Row
+from gramway.engine.vision import Media, Vision
 from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import SetupError
 from gramway.protocol import SamplingDefaults
@@ -18,12 +19,13 @@ CPU_BATCH, GPU_BATCH = 64, 512
 
 @dataclass(frozen=True)
 class Chunk:
-    """Tokens to append to a slot."""
+    """Tokens to append to a slot. They are all text, or all of one tile of an image."""
 
     slot: int
     start: int  # How many tokens the slot holds already.
     tokens: Sequence[int]
     rows: Sequence[int] = ()  # The indices of those whose logits are wanted, in order.
+    media: Media | None = None  # If so, the tokens' values mean nothing, and no row is wanted.
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Capabilities:
     slots: int
     context: int  # The most tokens in one slot.
     kv_tokens: int  # Tokens in all slots together, which is at least `context`.
-    batch: int  # The most tokens in one pass.
+    batch: int  # The most tokens in one pass, beside a tile that must be fed whole.
     truncates: bool  # Whether a slot can be cut back to any length, as a rule.
     cuts_restored: bool  # Whether that still holds of a state that was saved and restored.
     rollback: int = 0  # If it doesn't: the longest chunk that can be cut into before the next pass.
@@ -114,7 +116,8 @@ class Drafter(Protocol):
 class Backend(Protocol):
     """A model with numbered slots, each holding the state of one run of tokens.
 
-    Only the engine's thread calls its methods.
+    Only the engine's thread calls its methods. Every length counts tokens. Where an image gives
+    tokens other positions than their indices, the backend keeps track of that, in saved states too.
     """
 
     vocabulary: Vocabulary
@@ -122,6 +125,7 @@ class Backend(Protocol):
     capabilities: Capabilities
     description: Description
     drafter: Drafter | None  # The model's own next-token layers.
+    vision: Vision | None  # None if it reads only text.
 
     def forward(
         self, chunks: Sequence[Chunk], meanwhile: Callable[[], None] = do_nothing
@@ -133,7 +137,10 @@ class Backend(Protocol):
         """
 
     def truncate(self, slot: int, length: int) -> int:
-        """Keep at most `length` tokens, and return how many were kept. Zero releases the slot."""
+        """Keep at most `length` tokens, and return how many were kept. Zero releases the slot.
+
+        A cut inside a tile may go back to the tile's start.
+        """
 
     def fork(self, source: int, target: int) -> None:
         """Make the empty slot `target` hold what `source` holds."""

@@ -43,7 +43,7 @@ class Preflight:
             message = f"This model's token ids go from 0 to {size - 1}."
             raise GramwayError(Code.INVALID_REQUEST, message, "sampling.logit_bias")
         context = min(self._context, job.context or self._context)
-        floor = sum(1 + self._vocabulary.fewest_tokens(turn.content) for turn in job.turns)
+        floor = sum(1 + self._vocabulary.fewest_tokens(turn.text) for turn in job.turns)
         _fit(floor, context, "at least ")
         parts = self._render(job)
         text = "".join(part for part in parts if isinstance(part, str))

@@ -32,7 +32,7 @@ def _message(turn: Turn) -> Message:
         "reasoning_content": turn.thinking,
         "tool_calls": [{"id": call.id, "function": _called(call)} for call in turn.calls],
     }
-    message: Message = {"role": turn.role, "content": turn.content}
+    message: Message = {"role": turn.role, "content": turn.text}
     if turn.answers is not None:
         message["tool_call_id"] = turn.answers
     return message | {name: value for name, value in optional.items() if value}

@@ -25,7 +25,11 @@ def showing(constraint: Constraint | None, turns: Sequence[Turn]) -> Sequence[Tu
         return turns
     leading = next((i for i, turn in enumerate(turns) if turn.role != "system"), len(turns))
     *earlier, own = turns[:leading] or [Turn("system", "")]
-    return [*earlier, replace(own, content=_paragraphs(own.content, text)), *turns[leading:]]
+    return [
+        *earlier,
+        replace(own, content=(*own.parts, "\n\n" * any(own.parts) + text)),
+        *turns[leading:],
+    ]
 
 
 def instruction(constraint: Constraint | None) -> str:

@@ -1,0 +1,47 @@
+"""What the engine needs of a model that can see.
+
+An image takes up a run of a prompt's tokens. Some of them are the model's own markers. The rest
+form *tiles*, for which the model is given the image's embeddings in place of tokens. Many models
+make one tile of an image, and some cut it into several.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from PIL.Image import Image as Pixels
+
+
+@dataclass(frozen=True)
+class Tile:
+    tokens: int
+    whole: bool = False  # Whether its tokens attend to each other, so one chunk must hold them all.
+
+
+class Encoded(Protocol):
+    """A tile's embeddings, with whatever else its backend needs to place them."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Media:
+    """What a chunk's tokens stand for: the part of a tile that begins at `offset`."""
+
+    encoded: Encoded
+    offset: int = 0
+
+
+class Vision(Protocol):
+    """With `low_detail`, an image is at most 512 pixels on a side, and must be one tile."""
+
+    def lay_out(self, width: int, height: int, *, low_detail: bool) -> Sequence[int | Tile]:
+        """The markers and tiles for an image of this size. It is quick, and any thread may call."""
+
+    def encode(self, pixels: Pixels, *, low_detail: bool) -> Iterator[Encoded]:
+        """Each tile of an RGB image in turn.
+
+        It runs beside the engine's passes, on a thread that may be new each time. Only one image
+        is encoded at a time.
+        """
