@@ -141,7 +141,7 @@ async def streams(fleet, http, count=1000, seconds=10):
 def emit(url, slots):
     """A worker with no model, each of whose jobs gains a token ten times a second."""
     origin, marks = Origin("none", "0"), Fingerprint("", "")
-    server = Server(url, WorkerInfo("w", "m", origin, marks, "", "", 99, slots, 0, True, ()))
+    server = Server(url, WorkerInfo("w", "m", origin, marks, "", "", 99, slots, 0, ("chat",), ()))
 
     async def accept(lease, job):
         await server.publish(lease, Accepted())

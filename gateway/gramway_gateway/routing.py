@@ -1,13 +1,22 @@
 """Choose the workers that may take a request, and say which answered it."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct
 
 from gramway import protocol
 from gramway.errors import Code, GramwayError
-from gramway.protocol import Origin, SamplingDefaults, WorkerInfo
+from gramway.protocol import (
+    Count,
+    Decide,
+    Generate,
+    Job,
+    Kind,
+    Origin,
+    SamplingDefaults,
+    WorkerInfo,
+)
 
 TYPESAFE_DEFAULT = "jev-latest"  # What that client sends when its user names no model.
 _TAKES_BACK = "It needs a model that can take tokens back, which a recurrent one can't."
@@ -16,6 +25,12 @@ _NEEDS = {
     "recall": _TAKES_BACK,
     "draft": "Start one with --draft-model.",
     "mtp": "Start one with --mtp, on a GGUF that has next-token layers.",
+}
+_ROUTES: dict[Kind, str] = {
+    "chat": "/v1/chat/completions",
+    "decisions": "/v1/systemone or /v1/decisions",
+    "completions": "/v1/completions",
+    "embeddings": "/v1/embeddings",
 }
 
 
@@ -41,9 +56,23 @@ class Route:
         origins = {worker.origin for worker in self.workers}
         return origins.pop() if len(origins) == 1 else None
 
+    @property
+    def sees(self) -> bool:
+        """Whether any of the workers takes images."""
+        return any(worker.sees for worker in self.workers)
+
+    def for_job(self, job: Job) -> "Route":
+        """Images go only to workers that can see. If none can, any of them refuses the job."""
+        if not (self.sees and _has_images(job)):
+            return self
+        seeing = [worker for worker in self.workers if worker.sees]
+        return Route(self.model, protocol.with_images(self.pin), seeing)
+
 
 class Routed(Struct, kw_only=True):
     """The fields by which any request chooses its workers, and its place in their queue."""
+
+    kind: ClassVar[Kind | None] = None  # What the request asks for. None if any model will do.
 
     model: str | None = None
     backend: str | None = None
@@ -54,13 +83,7 @@ class Routed(Struct, kw_only=True):
     def route(self, workers: list[WorkerInfo], proposer: str = "") -> Route:
         if not workers:
             raise GramwayError(Code.NO_WORKER, "No worker is serving a model. Start one.")
-        served = sorted({worker.model for worker in workers})
-        named = None if self.model == TYPESAFE_DEFAULT and self.model not in served else self.model
-        if not named and len(served) > 1:
-            message = f"Name a model. These are served: {', '.join(served)}."
-            raise GramwayError(Code.INVALID_REQUEST, message, "model")
-        model = named or served[0]
-        _require("model", model, served)
+        model = self._model(workers)
         workers, pin = [worker for worker in workers if worker.model == model], ""
         for field in ("backend", "weights"):  # Weights belong to one backend, so they pin both.
             if wanted := getattr(self, field):
@@ -72,9 +95,36 @@ class Routed(Struct, kw_only=True):
             raise GramwayError(Code.UNSUPPORTED_BY_MODEL, message, "speculation")
         return Route(model, protocol.pin(pin, proposer), workers)
 
+    def _model(self, workers: list[WorkerInfo]) -> str:
+        """The one that is named, or else the only one that takes this kind of request."""
+        kinds = {worker.model: worker.kinds for worker in workers}
+        served = sorted(kinds)
+        able = [name for name in served if not self.kind or self.kind in kinds[name]]
+        named = None if self.model == TYPESAFE_DEFAULT and self.model not in served else self.model
+        if not named and len(able) > 1:
+            message = f"Name a model. These are served: {', '.join(able)}."
+            raise GramwayError(Code.INVALID_REQUEST, message, "model")
+        model = named or (able or served)[0]
+        _require("model", model, served)
+        if model not in able:
+            own = kinds[model][0]
+            message = f"{model} is for {own}, at {_ROUTES[own]}, and not for {self.kind}."
+            advice = f"Use {' or '.join(able)}." if able else f"Start a model for {self.kind}."
+            raise GramwayError(Code.UNSUPPORTED_BY_MODEL, f"{message} {advice}", "model")
+        return model
+
 
 def origin_headers(origin: Origin) -> dict[str, str]:
     return {"x-gramway-backend": origin.backend, "x-gramway-weights": origin.weights}
+
+
+def _has_images(job: Job) -> bool:
+    match job:
+        case Count(counted):
+            return _has_images(counted)
+        case Generate(turns):
+            return any(turn.images for turn in turns)
+    return isinstance(job, Decide) and bool(job.images)
 
 
 def _require(field: str, wanted: str, served: list[str]) -> None:

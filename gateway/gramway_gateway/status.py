@@ -10,8 +10,14 @@ from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from gramway.errors import Code, GramwayError
-from gramway.protocol import ToolSyntax, WorkerInfo
+from gramway.protocol import Kind, ToolSyntax, WorkerInfo
 from gramway_gateway.context import Gateway, HttpRequest
+
+_USES = {  # By a model's first kind of job.
+    "chat": "Chat and decisions",
+    "decisions": "Decisions only, and no chat",
+    "embeddings": "Embeddings only, and no chat",
+}
 
 
 class Serving(Struct, frozen=True):
@@ -62,6 +68,8 @@ class Worker(Struct):
     context: int
     kv_tokens: int
     kv_limit: int
+    kinds: tuple[Kind, ...]
+    sees: bool
 
     @classmethod
     def of(cls, info: WorkerInfo) -> Self:
@@ -77,6 +85,8 @@ class Worker(Struct):
             context=info.context,
             kv_tokens=info.load.tokens,
             kv_limit=info.kv_limit,
+            kinds=info.kinds,
+            sees=info.sees,
         )
 
 
@@ -148,13 +158,13 @@ async def _served(gateway: Gateway) -> Models:
         ]
         about: dict[str, Any] = {
             "context_length": context,
-            "capabilities": ["chat", "decisions"] if first.chats else ["decisions"],
+            "capabilities": [*first.kinds, *["vision"] * any(each.sees for each in workers)],
             "tool_syntax": first.tool_syntax,
             "backends": backends,
         }
         served.data.append(Model(id=name, created=first.started, **about))
         kinds = " and ".join(sorted({serving.backend for serving in backends}))
         day = datetime.fromtimestamp(first.started, UTC).date().isoformat()
-        uses = "Chat and decisions" if first.chats else "Decisions only, and no chat"
+        uses = _USES[first.kinds[0]]
         served.models.append(NamedModel(name, f"{uses}, on {kinds}", day, **about))
     return served

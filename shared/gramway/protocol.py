@@ -366,6 +366,8 @@ class SamplingDefaults(Message, frozen=True):
 
 # How a model is asked to call tools: as its template does, or else in a syntax of ours.
 ToolSyntax = Literal["native", "generic"]
+# What a model can be asked for. Chat includes checking a constraint and counting a prompt.
+Kind = Literal["chat", "decisions", "completions", "embeddings"]
 
 
 class WorkerInfo(Message, frozen=True):
@@ -378,7 +380,7 @@ class WorkerInfo(Message, frozen=True):
     context: int
     slots: int
     started: int
-    chats: bool
+    kinds: tuple[Kind, ...]  # Of the jobs that it takes.
     proposers: tuple[str, ...]
     warnings: tuple[str, ...] = ()
     tool_syntax: ToolSyntax | None = None  # None if it doesn't chat.
@@ -389,6 +391,7 @@ class WorkerInfo(Message, frozen=True):
     kv_pool: int = 0  # The tokens that its slots share. Zero if each has room for its context.
     kv_cache: str = ""  # Its type and layout.
     memory: tuple[str, ...] = ()  # For each device, what each part takes.
+    sees: bool = False  # Whether a job may have images. Workers of one name may differ in this.
 
     @property
     def kv_limit(self) -> int:
@@ -399,12 +402,18 @@ class WorkerInfo(Message, frozen=True):
     def pins(self) -> tuple[str, ...]:
         """Those of the jobs that may run here."""
         origins = "", self.origin.backend, self.origin.weights
-        return tuple(pin(origin, each) for origin in origins for each in ("", *self.proposers))
+        pins = [pin(origin, each) for origin in origins for each in ("", *self.proposers)]
+        return (*pins, *(map(with_images, pins) if self.sees else ()))
 
 
 def pin(origin: str, proposer: str) -> str:
     """What a job asks of its worker: perhaps a backend or a hash of weights, and a proposer."""
     return f"{origin}+{proposer}" if proposer else origin
+
+
+def with_images(pin: str) -> str:
+    """The same pin, for a job that also needs a worker that can see."""
+    return f"{pin}+images"
 
 
 def encode(message: Message) -> bytes:

@@ -89,7 +89,7 @@ def test_a_joint_head_answers_as_llama_server_does(joint, backend):
 
 def test_a_joint_head_says_that_it_cannot_chat(joint, scripted):
     assert joint.http.get("/v1/models/clef").json()["capabilities"] == ["decisions"]
-    assert scripted.http.get("/v1/models/m").json()["capabilities"] == ["chat", "decisions"]
+    assert scripted.http.get("/v1/models/m").json()["capabilities"][:2] == ["chat", "decisions"]
     assert "no chat" in typesafe(joint).models.list().models[0].description
     check = joint.http.post("/v1/constraints/check", json={"regex": "a"})
     for reply in (joint.post(), joint.post(stream=True), check, post(joint, list_options=False)):

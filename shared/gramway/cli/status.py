@@ -22,11 +22,13 @@ def status(url: str, api_key: str | None, as_json: bool) -> None:
         return
     if not fleet["waiting"]:
         raise click.ClickException("No worker is serving a model.")
-    models = Table("Model", "Workers", "Running", "Slots", "Waiting", box=box.SIMPLE_HEAD)
+    models = Table("Model", "Workers", "Running", "Slots", "Waiting", "Serves", box=box.SIMPLE_HEAD)
     for name, waiting in fleet["waiting"].items():
         own = [worker for worker in fleet["workers"] if worker["model"] == name]
         totals = (sum(worker[field] for worker in own) for field in ("jobs", "slots"))
-        models.add_row(name, *map(str, (len(own), *totals, waiting)))
+        kinds = dict.fromkeys(kind for worker in own for kind in worker.get("kinds", ()))
+        serves = ", ".join([*kinds, *["vision"] * any(worker.get("sees") for worker in own)])
+        models.add_row(name, *map(str, (len(own), *totals, waiting)), serves)
     workers = Table(
         "Worker", "Model", "Backend", "Weights", "Device", "Running", box=box.SIMPLE_HEAD
     )

@@ -10,12 +10,13 @@ from gramway.engine.decisions.joint import JointHead, JointPrompt, JointTemplate
 from gramway.engine.decisions.policy import Policy
 from gramway.engine.identity import joint_fingerprint
 from gramway.errors import Code, GramwayError
-from gramway.protocol import Decide, Decided, Job, Load, Step, ToolSyntax, Usage
-from gramway.worker.service import Plan, Publish
+from gramway.protocol import Decide, Decided, Job, Kind, Load, Step, ToolSyntax, Usage
+from gramway.worker.service import Plan, Publish, wrong_kind
 
 
 class JointService:
-    slots, chats = 1, False
+    slots, sees = 1, False
+    kinds: tuple[Kind, ...] = ("decisions",)
     proposers: tuple[str, ...] = ()
     tool_syntax: ToolSyntax | None = None
 
@@ -28,10 +29,7 @@ class JointService:
 
     def prepare(self, job: Job) -> Plan:
         if not isinstance(job, Decide):
-            message = (
-                "This is a decision model, which can't chat. Use /v1/systemone or /v1/decisions."
-            )
-            raise GramwayError(Code.UNSUPPORTED_BY_MODEL, message, "model")
+            raise wrong_kind(self)
         if job.list_options is False:
             message = "This model always reads all of the options. Remove list_options."
             raise GramwayError(Code.UNSUPPORTED_BY_MODEL, message, "list_options")

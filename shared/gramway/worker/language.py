@@ -38,6 +38,7 @@ from gramway.protocol import (
     Generate,
     Job,
     JsonSchema,
+    Kind,
     Load,
     Step,
     ToolSyntax,
@@ -57,10 +58,10 @@ class _Open:
 
 
 class LanguageService:
-    chats = True
+    kinds: tuple[Kind, ...] = ("chat", "decisions", "completions")
 
     def __init__(self, backend: Backend, settings: Settings) -> None:
-        self.fingerprint = fingerprint(backend)
+        self.fingerprint, self.sees = fingerprint(backend), backend.vision is not None
         self.context, self.slots = backend.capabilities.context, backend.capabilities.slots
         self._limits = limits = settings.limits
         policy = Policy(backend.description, FORMAT_VERSION, settings.calibration)

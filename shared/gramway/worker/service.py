@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from gramway.errors import Code, GramwayError
 from gramway.protocol import (
     Accepted,
     Checked,
@@ -11,6 +12,7 @@ from gramway.protocol import (
     Event,
     Fingerprint,
     Job,
+    Kind,
     Load,
     Step,
     ToolSyntax,
@@ -32,7 +34,8 @@ class Service(Protocol):
     fingerprint: Fingerprint
     context: int
     slots: int
-    chats: bool
+    kinds: tuple[Kind, ...]
+    sees: bool
     proposers: tuple[str, ...]
     tool_syntax: ToolSyntax | None
 
@@ -46,3 +49,9 @@ class Service(Protocol):
 
     async def serve(self, on_room: Callable[[], None]) -> None:
         """Run plans until cancelled. `on_room` is called when the capacity grows."""
+
+
+def wrong_kind(service: Service) -> GramwayError:
+    """A gateway refuses these first, unless the name has just passed to another model."""
+    message = f"This model is only for {', '.join(service.kinds)}."
+    return GramwayError(Code.UNSUPPORTED_BY_MODEL, message, "model")

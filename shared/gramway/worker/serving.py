@@ -36,7 +36,7 @@ def serving(
         service.context,
         service.slots,
         int(time.time()),
-        service.chats,
+        service.kinds,
         service.proposers,
         about.warnings + (GENERIC_CALLS,) * (service.tool_syntax == "generic"),
         service.tool_syntax,
@@ -45,6 +45,7 @@ def serving(
         kv_pool=0 if isinstance(model, JointHead) else _pool(model.capabilities),
         kv_cache=about.kv_cache,
         memory=about.memory,
+        sees=service.sees,
     )
 
 

@@ -1,0 +1,69 @@
+"""Which workers get a request, by its kind and by whether it has images."""
+
+import pytest
+from msgspec.structs import replace
+
+from gramway.errors import Code, GramwayError
+from gramway.protocol import (
+    Count,
+    Decide,
+    Fingerprint,
+    Generate,
+    Image,
+    Origin,
+    Sampling,
+    Turn,
+    WorkerInfo,
+)
+from gramway_gateway.routing import Routed
+
+CHAT = WorkerInfo(
+    "1", "talker", Origin("llamacpp", "a"), Fingerprint("", ""), "", "", 99, 1, 0, ("chat",), ()
+)
+SEEING = replace(CHAT, id="2", sees=True, context=200, proposers=("lookup",))
+EMBEDDING = replace(CHAT, id="3", model="embedder", kinds=("embeddings",))
+IMAGE = Image(b"", 1, 1)
+SHOWN = Generate((Turn("user", ("Look.", IMAGE)),), Sampling(0))
+
+
+class Chat(Routed):
+    kind = "chat"
+
+
+class Embedding(Routed):
+    kind = "embeddings"
+
+
+def test_a_request_without_a_model_goes_to_the_only_one_of_its_kind():
+    assert Chat().route([CHAT, EMBEDDING]).model == "talker"
+    assert Embedding().route([CHAT, EMBEDDING]).model == "embedder"
+    with pytest.raises(GramwayError, match=r"These are served: other, talker\.$"):
+        Chat().route([CHAT, EMBEDDING, replace(CHAT, model="other")])
+
+
+@pytest.mark.parametrize(
+    ("body", "workers", "advice"),
+    [
+        (Chat(model="embedder"), [CHAT, EMBEDDING], "/v1/embeddings, and not for chat. Use talker"),
+        (Embedding(), [CHAT], "Start a model for embeddings"),
+    ],
+)
+def test_a_model_of_another_kind_is_refused_with_what_to_use(body, workers, advice):
+    with pytest.raises(GramwayError, match=advice) as refusal:
+        body.route(workers)
+    assert (refusal.value.code, refusal.value.param) == (Code.UNSUPPORTED_BY_MODEL, "model")
+
+
+@pytest.mark.parametrize("job", [SHOWN, Count(SHOWN), Decide(b"1", (), (IMAGE,))])
+@pytest.mark.parametrize("body", [Chat(), Chat(backend="llamacpp")])
+def test_only_a_worker_that_can_see_takes_a_job_with_images(body, job):
+    route = body.route([CHAT, SEEING]).for_job(job)
+    assert (route.workers, route.context) == ([SEEING], 200)
+    assert route.pin in set(SEEING.pins) - set(CHAT.pins)
+    assert body.route([CHAT, SEEING], "lookup").for_job(job).pin in SEEING.pins
+
+
+def test_any_worker_takes_text_or_refuses_images_that_none_can_see():
+    text = replace(SHOWN, turns=(Turn("user", "Hello."),))
+    assert Chat().route([CHAT, SEEING]).for_job(text).pin in set(CHAT.pins) & set(SEEING.pins)
+    assert Chat().route([CHAT]).for_job(SHOWN).pin in CHAT.pins
