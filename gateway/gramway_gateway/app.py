@@ -44,6 +44,7 @@ from gramway_gateway.keys import Keys
 from gramway_gateway.lifetime import until_disconnect
 from gramway_gateway.observing import observed
 from gramway_gateway.observing.metrics import Metrics
+from gramway_gateway.origins import sharing
 from gramway_gateway.settings import Settings
 from gramway_gateway.storage import Storage
 
@@ -116,4 +117,5 @@ def create_app(gateway: Gateway) -> ASGIApp:
             render_plugins=[SwaggerRenderPlugin(path="/"), JsonRenderPlugin()],
         ),
     )
-    return until_disconnect(observed(sse.keeping_alive(app), gateway.metrics))
+    answering = until_disconnect(observed(sse.keeping_alive(app), gateway.metrics))
+    return sharing(answering, keys.origins)

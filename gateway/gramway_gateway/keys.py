@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gramway.dispatch import Caller
 from gramway.errors import Code, GramwayError, SetupError
+from gramway_gateway.origins import Origins
 from gramway_gateway.settings import Settings
 
 _KEY = re.compile(r"[!-~]+")
@@ -22,6 +23,7 @@ class Keys:
         lines = [("--api-key", [key]) for key in settings.api_key]
         lines += _lines(settings.api_key_file) if settings.api_key_file else ()
         self._callers = dict(self._read(place, *words) for place, words in lines)
+        self.origins = Origins(settings.allow_origin, has_keys=bool(self._callers))
         if not (self._callers or settings.allow_keyless or _is_loopback(settings.host)):
             raise SetupError(
                 f"Anyone who can reach {settings.host} could use this gateway. "
@@ -46,8 +48,8 @@ class Keys:
         if "." in name and not _is_loopback(name) and not self._settings.allow_keyless:
             message = "With no --api-key, call it as localhost, or start it with --allow-keyless."
             raise GramwayError(Code.FOREIGN_ORIGIN, message)
-        if origin is not None and origin.partition("://")[2] != host:
-            message = "A gateway with no --api-key can't be used from another site's pages."
+        if origin is not None and origin.partition("://")[2] != host and origin not in self.origins:
+            message = "Another site's pages can't use this gateway unless --allow-origin names it."
             raise GramwayError(Code.FOREIGN_ORIGIN, message)
 
     def _read(self, place: str, key: str, *options: str) -> tuple[str, Caller]:
