@@ -15,6 +15,7 @@ from gramway.protocol import (
     Kind,
     Origin,
     SamplingDefaults,
+    Tokenize,
     WorkerInfo,
 )
 
@@ -72,7 +73,8 @@ class Route:
 class Routed(Struct, kw_only=True):
     """The fields by which any request chooses its workers, and its place in their queue."""
 
-    kind: ClassVar[Kind | None] = None  # What the request asks for. None if any model will do.
+    # What the request asks for. With None any model will do, and a chat model is the default.
+    kind: ClassVar[Kind | None] = None
 
     model: str | None = None
     backend: str | None = None
@@ -99,14 +101,15 @@ class Routed(Struct, kw_only=True):
         """The one that is named, or else the only one that takes this kind of request."""
         kinds = {worker.model: worker.kinds for worker in workers}
         served = sorted(kinds)
-        able = [name for name in served if not self.kind or self.kind in kinds[name]]
+        able = [name for name in served if (self.kind or "chat") in kinds[name]]
+        able = able if self.kind else able or served
         named = None if self.model == TYPESAFE_DEFAULT and self.model not in served else self.model
         if not named and len(able) > 1:
             message = f"Name a model. These are served: {', '.join(able)}."
             raise GramwayError(Code.INVALID_REQUEST, message, "model")
         model = named or (able or served)[0]
         _require("model", model, served)
-        if model not in able:
+        if self.kind and model not in able:
             own = kinds[model][0]
             message = f"{model} is for {own}, at {_ROUTES[own]}, and not for {self.kind}."
             advice = f"Use {' or '.join(able)}." if able else f"Start a model for {self.kind}."
@@ -120,7 +123,7 @@ def origin_headers(origin: Origin) -> dict[str, str]:
 
 def _has_images(job: Job) -> bool:
     match job:
-        case Count(counted):
+        case Count(counted) | Tokenize(Generate() as counted):
             return _has_images(counted)
         case Generate(turns):
             return any(turn.images for turn in turns)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from litestar import Response, get
 from litestar.params import FromPath
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from gramway.errors import Code, GramwayError
@@ -38,6 +38,13 @@ class Model(Struct, kw_only=True):
     capabilities: list[str]
     tool_syntax: ToolSyntax | None
     backends: list[Serving]
+    dimensions: int | UnsetType = UNSET  # Of an embedding model's vectors.
+    # For Anthropic's client.
+    type: str = "model"
+    display_name: str
+    created_at: datetime
+    lifecycle: str = "active"
+    max_input_tokens: int
 
 
 class NamedModel(Struct):
@@ -54,6 +61,7 @@ class Models(Struct, kw_only=True):
     object: str = "list"
     data: list[Model]  # For OpenAI's client.
     models: list[NamedModel]  # For TypeSafe's.
+    has_more: bool = False  # For Anthropic's, which reads `data`.
 
 
 class Worker(Struct):
@@ -162,9 +170,20 @@ async def _served(gateway: Gateway) -> Models:
             "tool_syntax": first.tool_syntax,
             "backends": backends,
         }
-        served.data.append(Model(id=name, created=first.started, **about))
+        started = datetime.fromtimestamp(first.started, UTC)
+        served.data.append(
+            Model(
+                id=name,
+                created=first.started,
+                dimensions=first.vectors.dimensions if first.vectors else UNSET,
+                display_name=name,
+                created_at=started,
+                max_input_tokens=context,
+                **about,
+            )
+        )
         kinds = " and ".join(sorted({serving.backend for serving in backends}))
-        day = datetime.fromtimestamp(first.started, UTC).date().isoformat()
+        day = started.date().isoformat()
         uses = _USES[first.kinds[0]]
         served.models.append(NamedModel(name, f"{uses}, on {kinds}", day, **about))
     return served

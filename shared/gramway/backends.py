@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Protocol, cast
 from gramway.errors import SetupError
 
 if TYPE_CHECKING:
-    from gramway.engine.backend import Backend, BackendOptions
-    from gramway.engine.decisions.joint import JointHead
+    from gramway.engine.backend import BackendOptions
+    from gramway.engine.loaded import Loaded
     from gramway.engine.preview import Preview
 
 BACKENDS = ("llamacpp", "mlx")  # Each is an extra, and a package gramway_<name>.
@@ -20,7 +20,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 class Package(Protocol):
     """What each gramway_<backend> offers. All three take a model's name, as --model does."""
 
-    def load(self, model: str, options: "BackendOptions") -> "Backend | JointHead": ...
+    def load(self, model: str, options: "BackendOptions") -> "Loaded": ...
 
     def preview(self, model: str, options: "BackendOptions") -> "AbstractContextManager[Preview]":
         """It neither reads weights nor downloads them."""

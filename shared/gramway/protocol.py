@@ -1,9 +1,10 @@
 """Every message that crosses Redis.
 
 A job's events are `Accepted`, `Started`, any number of `Step`s, and one terminal event: `Finished`
-or `Failed`. A decision has no steps, and ends in `Decided`. A job that is refused has only
-`Failed`, a check only `Checked`, and a count only `Counted`. When another worker takes a job
-over, it repeats `Accepted` or `Started`, and goes on from the steps before.
+or `Failed`. Decisions and embeddings have no steps, and end in `Decided` and `Embedded`. A job that
+is refused has only `Failed`. One that needs no pass of the model has only its result, such as
+`Checked` or `Counted`. When another worker takes a job over, it repeats `Accepted` or `Started`,
+and goes on from the steps before.
 """
 
 from typing import Annotated, Any, Literal, TypeVar
@@ -127,6 +128,9 @@ Speculation = Literal["auto", "jump", "off", "lookup", "recall", "draft", "mtp"]
 PROPOSERS = ("lookup", "recall", "draft", "mtp")
 
 
+Prompt = str | tuple[int, ...]  # A text that no chat template touches, or token ids.
+
+
 class Generate(Message, frozen=True):
     turns: tuple[Turn, ...]
     sampling: Sampling
@@ -150,6 +154,34 @@ class Generate(Message, frozen=True):
     streamed: bool = True  # If not, nobody reads its steps before the end, so they are far fewer.
     context: int | None = None  # The smallest among the workers that may take the job.
     owner: str = ""  # Stands for the API key. Jobs share cached state only with their owner's.
+
+
+class Complete(Generate, frozen=True):
+    """The same `Generate` for each of several prompts. Choice `i` of prompt `p` is `p * n + i`.
+
+    Its `max_tokens` may be 0.
+    """
+
+    prompts: tuple[Prompt, ...] = ()
+    echo: bool = False  # Whether each prompt's steps begin with one that holds the prompt.
+
+
+class Embed(Message, frozen=True):
+    inputs: tuple[Prompt, ...]
+    dimensions: int | None = None  # How many to keep of each vector's numbers.
+    truncate: bool = False  # Whether an input that is too long is cut, rather than refused.
+    context: int | None = None
+
+
+class Tokenize(Message, frozen=True):
+    source: Prompt | Generate  # Ids are only checked and spelled.
+    add_special: bool = False  # Whether a text gets the tokens that the model expects around it.
+    markers: bool = True  # Whether a marker in a text is that marker's token.
+    with_pieces: bool = False
+
+
+class Describe(Message, frozen=True):
+    """Asks about the model's tokenizer."""
 
 
 class Check(Message, frozen=True):
@@ -196,7 +228,7 @@ class Decide(Message, frozen=True):
     owner: str = ""
 
 
-Job = Generate | Check | Count | Decide
+Job = Generate | Complete | Check | Count | Decide | Embed | Tokenize | Describe
 
 
 # Events
@@ -217,6 +249,7 @@ class Accepted(Message, frozen=True):
     unknown: tuple[str, ...] = ()  # Pointers to the keywords that were ignored,
     loosened: tuple[str, ...] = ()  # and to the parts of tools' schemas that could not be read.
     unseen: tuple[str, ...] = ()  # Pointers to the schema's descriptions that the prompt lacks.
+    prompt_tokens: int = 0
 
 
 class Origin(Message, frozen=True):
@@ -282,6 +315,9 @@ class Step(Message, frozen=True):
     odds: tuple[Odds | None, ...] = ()  # By token, so that another worker can finish a confidence.
     confidence: tuple[Confidence, ...] = ()
     prefill: float | None = None  # On a worker's first with a chosen token: seconds since Started.
+    # If so, it holds the prompt, for all of that prompt's choices. Nothing comes before the
+    # prompt's first token, so that token's log-probability means nothing.
+    echo: bool = False
 
 
 FinishReason = Literal["stop", "tool_calls", "length"]
@@ -300,6 +336,7 @@ class Usage(Message, frozen=True):
 class Finished(Message, frozen=True):
     reasons: tuple[FinishReason, ...]  # By choice.
     usage: Usage
+    stops: tuple[str | None, ...] = ()  # By choice, the stop string that ended it.
 
 
 class Checked(Message, frozen=True):
@@ -311,6 +348,24 @@ class Checked(Message, frozen=True):
 
 class Counted(Message, frozen=True):
     tokens: int
+
+
+class Tokenized(Message, frozen=True):
+    tokens: tuple[int, ...]
+    pieces: tuple[bytes, ...] = ()
+
+
+class Described(Message, frozen=True):
+    """Each is empty if the model has none."""
+
+    bos: str
+    eos: str
+    chat_template: str
+
+
+class Embedded(Message, frozen=True):
+    vectors: tuple[bytes, ...]  # By input, as little-endian 32-bit floats.
+    usage: Usage
 
 
 TemperatureSource = Literal["request", "calibration", "model", "default"]
@@ -343,7 +398,8 @@ class Failed(Message, frozen=True):
         return GramwayError(self.code, self.message, self.param)
 
 
-Event = Accepted | Started | Step | Finished | Checked | Counted | Decided | Failed
+Immediate = Checked | Counted | Tokenized | Described  # Preflight is all that their jobs need.
+Event = Accepted | Started | Step | Finished | Decided | Embedded | Immediate | Failed
 
 
 # The registry
@@ -370,6 +426,21 @@ ToolSyntax = Literal["native", "generic"]
 Kind = Literal["chat", "decisions", "completions", "embeddings"]
 
 
+Pooling = Literal["mean", "cls", "last"]  # Of all tokens, or the first token's, or the last's.
+
+
+class VectorShape(Message, frozen=True):
+    """What an embedding model gives."""
+
+    dimensions: int
+    pooling: Pooling
+    normalized: bool
+
+    def __str__(self) -> str:
+        normalized = "normalized" if self.normalized else "not normalized"
+        return f"{self.dimensions} dimensions, {self.pooling} pooling, {normalized}"
+
+
 class WorkerInfo(Message, frozen=True):
     id: str
     model: str
@@ -392,6 +463,7 @@ class WorkerInfo(Message, frozen=True):
     kv_cache: str = ""  # Its type and layout.
     memory: tuple[str, ...] = ()  # For each device, what each part takes.
     sees: bool = False  # Whether a job may have images. Workers of one name may differ in this.
+    vectors: VectorShape | None = None
 
     @property
     def kv_limit(self) -> int:

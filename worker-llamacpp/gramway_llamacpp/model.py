@@ -43,14 +43,19 @@ class Model:
         *,
         vocabulary_only: bool = False,
         outline: bool = False,
+        adds_space: bool = False,
     ) -> None:
-        """An `outline` reads no weights, and its contexts only count the memory they would take."""
+        """An `outline` reads no weights, and its contexts only count the memory they would take.
+
+        With `adds_space`, each text is tokenized as a whole one, after SentencePiece's space.
+        """
         native.initialise()
         # Text is tokenized in pieces, so SentencePiece's leading space is the template's job.
         overrides = (lib.llama_model_kv_override * 2)()
         overrides[0].key, overrides[0].tag = _SPACE_KEY.encode(), lib.LLAMA_KV_OVERRIDE_TYPE_BOOL
         parameters = lib.llama_model_default_params()
-        parameters.kv_overrides, parameters.load_mtp = overrides, options.mtp
+        parameters.kv_overrides = None if adds_space else overrides
+        parameters.load_mtp = options.mtp
         parameters.n_gpu_layers, parameters.vocab_only = options.gpu_layers, vocabulary_only
         if outline:
             parameters.no_alloc, parameters.load_mode = True, lib.LLAMA_LOAD_MODE_NONE

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gramway.errors import SetupError
+from gramway.models.embedding import is_embedding_checkpoint
 from gramway.models.files import Gguf, checkpoint_among, ggufs_among, models_among
 from gramway.models.sources import Source, find
 from gramway.names import split_quantization
@@ -14,6 +15,7 @@ from gramway_llamacpp.convert import Conversion
 from gramway_llamacpp.model import Model
 
 PREFERRED = ("Q8_0", "Q4_K_M")
+FOR_EMBEDDINGS = "F16"  # These models are small, and their vectors are compared with stored ones.
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,8 @@ def _choose(model: str) -> _Choice | Located:
     if found := _named(ggufs, quantization) or _best(models, quantization):
         return _Choice(source, found.shards)
     if checkpoint:
-        return _Choice(source, checkpoint, Conversion(name, quantization or PREFERRED[0]))
+        default = FOR_EMBEDDINGS if is_embedding_checkpoint(checkpoint) else PREFERRED[0]
+        return _Choice(source, checkpoint, Conversion(name, quantization or default))
     if models:
         known = ", ".join(dict.fromkeys(gguf.quantization or gguf.name for gguf in models))
         raise SetupError(f"{name} has no {quantization} file. It has: {known}.")

@@ -12,7 +12,9 @@ from gramway.protocol import (
     Accepted,
     Check,
     Count,
+    Decide,
     Decided,
+    Embedded,
     Event,
     Failed,
     Finished,
@@ -21,12 +23,14 @@ from gramway.protocol import (
     JsonSchema,
     Started,
     Step,
+    Tokenize,
     Usage,
 )
 from gramway.telemetry import spans
 from gramway_gateway.observing.metrics import MODEL, Metrics, labels
 
 _SAMPLING = ("temperature", "top_p", "top_k", "seed", "presence_penalty", "frequency_penalty")
+_WITH_USAGE = (Finished, Decided, Embedded)
 
 
 class JobWatcher:
@@ -48,7 +52,7 @@ class JobWatcher:
 
     @property
     def usage(self) -> Usage | None:
-        return self._ending.usage if isinstance(self._ending, Finished | Decided) else None
+        return self._ending.usage if isinstance(self._ending, _WITH_USAGE) else None
 
     def saw(self, event: Event) -> None:
         now, metrics = time.monotonic(), self._metrics
@@ -92,7 +96,7 @@ class JobWatcher:
         facts: dict[str, object] = {"model": self._labels[MODEL], "outcome": outcome}
         if error:
             spans.fail(span, outcome)
-        elif isinstance(ending, Finished | Decided):
+        elif isinstance(ending, _WITH_USAGE):
             usage = ending.usage
             span.set_attributes(_used(usage))
             self._metrics.used(usage, self._of_model)
@@ -134,7 +138,7 @@ def _outcome(ending: Event | None) -> str:
 
 def _constraint_kind(job: Job) -> str:
     match job:
-        case Count(counted):
+        case Count(counted) | Tokenize(Generate() as counted):
             return _constraint_kind(counted)
         case Generate(constraint=JsonSchema()) | Check(JsonSchema()):
             return "json_schema"
@@ -142,7 +146,7 @@ def _constraint_kind(job: Job) -> str:
             return type(constraint).__name__.lower()
         case Generate(tools=tools):
             return "tools" if tools else "none"
-    return "decision"
+    return "decision" if isinstance(job, Decide) else "none"
 
 
 def _requested(job: Generate) -> dict[str, AttributeValue]:

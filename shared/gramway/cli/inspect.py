@@ -53,13 +53,17 @@ def _read(lines: TextIO, model: "Preview", name: str) -> None:
 
 
 def _report(model: "Preview") -> Iterator[tuple[str, str]]:
+    from gramway.engine.embedding.model import EmbedderPreview
     from gramway.engine.prompt.template import ChatTemplate
     from gramway.engine.sizing import summary
 
     yield "File", model.file
     if model.chat_template:
         yield from dialect_report(ChatTemplate(model.chat_template, model.vocabulary).dialect)
-    yield "Sampling", spelled(SamplingDefaults())
+    if isinstance(model, EmbedderPreview):
+        yield "Vectors", str(model.shape)
+    else:
+        yield "Sampling", spelled(SamplingDefaults())
     if model.sampling != SamplingDefaults():
         yield "", f"with --sampling model: {spelled(model.sampling)}"
     try:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 _CHECKPOINT = re.compile(
     r"[^/]+\.(?:json|jinja|model|tiktoken|txt)|(?:model[^/]*|joint_head)\.safetensors"
+    r"|\d+_Pooling/config\.json"
 )
 _ENDING = re.compile(r"(?i)(?:-\d{5}-of-\d{5})?\.gguf$")
 _QUANTIZATION = re.compile(r"(?i)(?:^|[-_./])((?:UD-)?(?:[IT]?Q|B?F|MXFP|NVFP)\d\w*)(?=$|[-./])")

@@ -29,13 +29,13 @@ from gramway.engine.speculation.speculator import Proposers
 from gramway.errors import GramwayError, SetupError
 from gramway.protocol import (
     Check,
-    Checked,
     Count,
     Counted,
     Decide,
     Decided,
     Finished,
     Generate,
+    Immediate,
     Job,
     JsonSchema,
     Kind,
@@ -44,7 +44,7 @@ from gramway.protocol import (
     ToolSyntax,
     Usage,
 )
-from gramway.worker.service import Plan, Publish
+from gramway.worker.service import Plan, Publish, wrong_kind
 from gramway.worker.settings import Settings
 
 FLUSH = 25.0  # Seconds for a stopping engine to end its pass and write out its prefixes.
@@ -81,7 +81,7 @@ class LanguageService:
         self.tool_syntax: ToolSyntax | None = "generic" if generic else "native"
         self._open: dict[Tasks, _Open] = {}
 
-    def prepare(self, job: Job) -> Plan | Checked | Counted:
+    def prepare(self, job: Job) -> Plan | Immediate:
         match job:
             case Check():
                 return check(job, self._compiler, self._limits.max_compile_seconds)
@@ -93,6 +93,7 @@ class LanguageService:
                 prepared = self._preflight.prepare(job)
                 run = partial(self._generate, job, prepared.sequences)
                 return Plan(run, prepared.accepted)
+        raise wrong_kind(self)
 
     def capacity(self) -> int:
         """The slots, less those that further choices take. A decision soon gives back its own."""

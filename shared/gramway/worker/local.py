@@ -6,9 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from gramway.dispatch import LATE, Order, Watcher
-from gramway.engine.backend import Backend
 from gramway.engine.cancellation import on_thread
-from gramway.engine.decisions.joint import JointHead
+from gramway.engine.loaded import Loaded
 from gramway.errors import GramwayError
 from gramway.protocol import Event, Failed, Origin, Started, WorkerInfo
 from gramway.worker.service import Plan
@@ -45,7 +44,7 @@ class _Ticket:
 
 
 class Local:
-    def __init__(self, model: Backend | JointHead, name: str, settings: Settings) -> None:
+    def __init__(self, model: Loaded, name: str, settings: Settings) -> None:
         self._service, self._info = serving(model, name, settings)
         self.live = self.recent = [self._info]
 

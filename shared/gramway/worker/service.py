@@ -7,10 +7,9 @@ from typing import Protocol
 from gramway.errors import Code, GramwayError
 from gramway.protocol import (
     Accepted,
-    Checked,
-    Counted,
     Event,
     Fingerprint,
+    Immediate,
     Job,
     Kind,
     Load,
@@ -39,8 +38,8 @@ class Service(Protocol):
     proposers: tuple[str, ...]
     tool_syntax: ToolSyntax | None
 
-    def prepare(self, job: Job) -> Plan | Checked | Counted:
-        """Preflight, which is all of a check or a count. It blocks, and any thread may call it."""
+    def prepare(self, job: Job) -> Plan | Immediate:
+        """Preflight, which is all that some jobs need. It blocks, and any thread may call it."""
 
     def capacity(self) -> int:
         """How many jobs may run at once."""

@@ -3,9 +3,13 @@
 import time
 from uuid import uuid4
 
-from gramway.engine.backend import Backend, Capabilities
+from gramway.engine.backend import Capabilities
 from gramway.engine.decisions.joint import JointHead
+from gramway.engine.embedding.model import Embedder
+from gramway.engine.loaded import Loaded
+from gramway.errors import SetupError
 from gramway.protocol import Origin, SamplingDefaults, WorkerInfo
+from gramway.worker.embedding import EmbeddingService
 from gramway.worker.joint import JointService
 from gramway.worker.language import LanguageService
 from gramway.worker.service import Service
@@ -17,15 +21,8 @@ GENERIC_CALLS = (
 )
 
 
-def serving(
-    model: Backend | JointHead, name: str, settings: Settings
-) -> tuple[Service, WorkerInfo]:
-    service: Service = (
-        JointService(model, settings.calibration)
-        if isinstance(model, JointHead)
-        else LanguageService(model, settings)
-    )
-    about = model.description
+def serving(model: Loaded, name: str, settings: Settings) -> tuple[Service, WorkerInfo]:
+    service, about = _service(model, settings), model.description
     return service, WorkerInfo(
         uuid4().hex,
         name,
@@ -42,11 +39,22 @@ def serving(
         service.tool_syntax,
         sampling=about.sampling if settings.sampling == "model" else SamplingDefaults(),
         makers_sampling=about.sampling,
-        kv_pool=0 if isinstance(model, JointHead) else _pool(model.capabilities),
+        kv_pool=0 if isinstance(model, JointHead | Embedder) else _pool(model.capabilities),
         kv_cache=about.kv_cache,
         memory=about.memory,
         sees=service.sees,
+        vectors=model.shape if isinstance(model, Embedder) else None,
     )
+
+
+def _service(model: Loaded, settings: Settings) -> Service:
+    if isinstance(model, JointHead):
+        return JointService(model, settings.calibration)
+    if not isinstance(model, Embedder):
+        return LanguageService(model, settings)
+    if settings.calibration:
+        raise SetupError("--calibration doesn't apply to an embedding model.")
+    return EmbeddingService(model)
 
 
 def _pool(sizes: Capabilities) -> int:

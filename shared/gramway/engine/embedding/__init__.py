@@ -1,0 +1,1 @@
+"""Embedding models, which turn a text into one vector."""

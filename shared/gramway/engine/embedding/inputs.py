@@ -1,0 +1,52 @@
+"""Turn the inputs of a job into tokens that fit the model, or refuse the job."""
+
+from collections.abc import Sequence
+
+from gramway.engine.cancellation import stop_if_cancelled
+from gramway.engine.embedding.model import Embedder
+from gramway.engine.tokenizing import check_ids
+from gramway.engine.vocabulary import Vocabulary
+from gramway.errors import Code, GramwayError
+from gramway.protocol import Embed
+
+_OWN_TOKENS = " They must come from its own tokenizer. If your client made them, have it send text."
+
+
+def tokens_of(job: Embed, model: Embedder) -> list[Sequence[int]]:
+    """By input. Text gets the model's opening and closing tokens, and ids are taken as they are."""
+    context, found = min(model.context, job.context or model.context), []
+    for index, given in enumerate(job.inputs):
+        stop_if_cancelled()
+        place = f"input[{index}]"
+        opening: Sequence[int] = model.opening if isinstance(given, str) else ()
+        closing: Sequence[int] = model.closing if isinstance(given, str) else ()
+        room = context - len(opening) - len(closing)
+        if isinstance(given, str):
+            tokens, is_whole = _first_tokens(model.vocabulary, given, context)
+        else:
+            check_ids(given, model.vocabulary, place, _OWN_TOKENS)
+            tokens, is_whole = list(given), True
+        if len(tokens) > room and not job.truncate:
+            count = f"{len(tokens) + context - room:,}" if is_whole else "far more"
+            raise GramwayError(
+                Code.CONTEXT_LENGTH_EXCEEDED,
+                f"This model's maximum context length is {context:,} tokens, and {place} has "
+                f'{count}. Split it, or send "truncate": true to embed only its start.',
+                place,
+            )
+        if not (whole := (*opening, *tokens[:room], *closing)):
+            raise GramwayError(Code.INVALID_REQUEST, f"{place} is empty.", place)
+        found.append(whole)
+    return list(found)
+
+
+def _first_tokens(vocabulary: Vocabulary, text: str, wanted: int) -> tuple[list[int], bool]:
+    """All of a text's tokens, or else well over `wanted`. Also returns whether they are all.
+
+    So a huge text is not tokenized whole. Its length alone says nothing, since these tokenizers
+    drop whitespace and make one token of a long unknown word.
+    """
+    length = 32 * wanted
+    while len(tokens := vocabulary.encode(text[:length])) <= 4 * wanted and length < len(text):
+        length *= 4
+    return tokens, length >= len(text)
