@@ -56,6 +56,8 @@ class StructuredOutputs(Struct, forbid_unknown_fields=True):
 class Constrained(Routed, kw_only=True):
     """The fields that any constrained request may have."""
 
+    kind = "chat"
+
     response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs | None = None
     json_schema: Raw = field(default_factory=Raw)

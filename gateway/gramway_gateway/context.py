@@ -2,9 +2,11 @@
 
 import asyncio
 import dataclasses
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from litestar import Request
 
 from gramway.bus.catalog import Batches, Files
@@ -14,6 +16,7 @@ from gramway.dispatch import Caller
 from gramway_gateway import observing
 from gramway_gateway.exchange import Exchange
 from gramway_gateway.lifetime import resources
+from gramway_gateway.observing import Observation
 from gramway_gateway.observing.metrics import Metrics
 from gramway_gateway.settings import Settings
 from gramway_gateway.storage import Storage
@@ -43,9 +46,18 @@ class Gateway:
         store, files, batches = self.store.of(owner), self.files.of(owner), self.batches.of(owner)
         return dataclasses.replace(self, caller=caller, store=store, files=files, batches=batches)
 
+    def exchange(self, held: AsyncExitStack, observation: Observation) -> Exchange:
+        rules = self.settings.rules
+        return Exchange(self.client, held, rules, self.caller, observation, self._uploaded)
+
+    async def contents_name(self, file_id: str) -> str:
+        """Where the storage has one of the caller's files."""
+        return msgspec.json.decode((await self.files.read(file_id, "input")).content, type=str)
+
+    async def _uploaded(self, file_id: str, most: int) -> bytes:
+        return await self.storage.read(await self.contents_name(file_id), most + 1)
+
 
 def exchange_for(request: HttpRequest) -> Exchange:
     """Its job is withdrawn when the response ends or the client leaves."""
-    gateway, held = Gateway.of(request), resources(request.scope)
-    rules, observation = gateway.settings.rules, observing.current.get()
-    return Exchange(gateway.client, held, rules, gateway.caller, observation)
+    return Gateway.of(request).exchange(resources(request.scope), observing.current.get())

@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from gramway.dispatch import Caller, Dispatcher, Order, Ticket
 from gramway.errors import GramwayError
 from gramway.protocol import Decide, Event, Generate, Job
+from gramway_gateway.media.reader import Reader, Uploads
 from gramway_gateway.observing import Observation
 from gramway_gateway.routing import Route, Routed
 from gramway_gateway.settings import Rules
@@ -26,6 +28,11 @@ class Exchange:
     rules: Rules = field(default_factory=Rules)
     caller: Caller = field(default_factory=Caller)
     observation: Observation | None = None
+    uploads: Uploads | None = None
+
+    @cached_property
+    def attachments(self) -> Reader:
+        return Reader(self.rules, self.caller.owner, self.uploads)
 
     async def route(self, body: Routed, proposer: str = "") -> Route:
         """Workers may have just come. Failing that, those that have just left may come back."""
@@ -41,7 +48,7 @@ class Exchange:
 
     async def submit(self, body: Routed, route: Route, job: Job, *, live: bool = False) -> Ticket:
         """Start a job, which is withdrawn when the request ends."""
-        rules, caller = self.rules, self.caller
+        rules, caller, route = self.rules, self.caller, route.for_job(job)
         if isinstance(job, Generate | Decide):
             job = replace(job, context=route.context, owner=caller.owner)
         if isinstance(job, Generate):

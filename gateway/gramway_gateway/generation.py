@@ -4,16 +4,18 @@ import asyncio
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from gramway import protocol
 from gramway.dispatch import Ticket
 from gramway.protocol import (
     PROPOSERS,
     Accepted,
+    Counted,
     Effort,
     Generate,
     Sampling,
@@ -74,6 +76,15 @@ def token_details(usage: Usage) -> dict[str, int]:
 class Reasoning(Struct):
     effort: Effort | None = None
     max_tokens: Count | None = None
+
+
+class Running(NamedTuple):
+    """A job that has passed preflight."""
+
+    ticket: Ticket
+    job: Generate  # As it runs, with the model's defaults for sampling.
+    headers: dict[str, str]
+    accepted: Accepted
 
 
 class Generating(Tooled, kw_only=True):
@@ -140,9 +151,10 @@ class Generating(Tooled, kw_only=True):
 
     async def start(
         self, exchange: Exchange, job: Generate, *, background: bool = False
-    ) -> tuple[Ticket, Generate, dict[str, str]]:
-        """Submit a job and see it through preflight. Returns the job as it runs, and headers."""
+    ) -> Running:
+        """Read a job's attachments, submit it, and see it through preflight."""
         route = await exchange.route(self, job.speculation if job.speculation in PROPOSERS else "")
+        job = await exchange.attachments.job(job)
         job = replace(job, sampling=self._sampling(route.sampling))
         live = bool(self.stream or background)
         ticket = await exchange.submit(self, route, job, live=live)
@@ -153,14 +165,22 @@ class Generating(Tooled, kw_only=True):
         replaced = self.replaced_parameters() if job.tools else ()
         headers |= wire.listing("x-gramway-loosened", (*replaced, *accepted.loosened))
         headers |= wire.listing("x-gramway-unseen", accepted.unseen)
-        if not (origin := route.origin) and not background:
+        if not (origin := route.for_job(job).origin) and not background:
             # A stream's headers wait for a worker, but no longer than a stream stays quiet.
             with suppress(TimeoutError):
                 async with asyncio.timeout(sse.KEEP_ALIVE if self.stream else None):
                     started = await ticket.peek()
                 assert isinstance(started, Started)
                 origin = started.origin
-        return ticket, job, headers | (origin_headers(origin) if origin else {})
+        return Running(ticket, job, headers | (origin_headers(origin) if origin else {}), accepted)
+
+    async def count(self, exchange: Exchange, job: Generate) -> Counted:
+        """The size of the job's prompt, with no answer written."""
+        route, job = await exchange.route(self), await exchange.attachments.job(job)
+        ticket = await exchange.submit(self, route, protocol.Count(job))
+        counted = await first_event(ticket, None, self.turns_field)
+        assert isinstance(counted, Counted)
+        return counted
 
     @property
     def turns_field(self) -> str:

@@ -16,6 +16,7 @@ class Rules:
     lenient: bool = False
     deadline: float = math.inf
     max_queue: int = sys.maxsize
+    media_hosts: frozenset[str] = frozenset()  # Each with its port, as in "example.com:443".
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Settings:
     api_key_file: Path | None
     allow_keyless: bool
     allow_origin: tuple[str, ...]
+    allow_media_host: tuple[frozenset[str], ...]  # A host that is given with no port has two.
     key_rate: int
     key_concurrency: int
     max_queue: int
@@ -44,4 +46,5 @@ class Settings:
 
     @property
     def rules(self) -> Rules:
-        return Rules(self.limits, self.lenient, self.deadline, self.max_queue)
+        hosts = frozenset[str]().union(*self.allow_media_host)
+        return Rules(self.limits, self.lenient, self.deadline, self.max_queue, hosts)

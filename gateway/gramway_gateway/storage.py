@@ -70,11 +70,8 @@ class Storage:
     def reading(self, name: str) -> Iterator[io.BufferedReader]:
         """It blocks, as `writing` does."""
         with _reporting():
-            try:
+            with _missing_as_deleted():
                 file = self._fs.open(self._path(name), "rb", block_size=BLOCK)
-            except FileNotFoundError:
-                message = "The file has been deleted, or the gateways don't share one --files."
-                raise GramwayError(Code.FILE_NOT_FOUND, message) from None
             with io.BufferedReader(file, CHUNK) as buffered:
                 yield buffered
 
@@ -95,6 +92,22 @@ class Storage:
         """Take items from a reader that blocks."""
         while (item := await self._run(lambda: next(items, None))) is not None:
             yield item
+
+    async def read(self, name: str, most: int) -> bytes:
+        """Up to `most` bytes, from the start."""
+
+        def read() -> bytes:
+            with self.reading(name) as file:
+                return file.read(most)
+
+        return await self._run(read)
+
+    async def copy(self, name: str, to: str) -> None:
+        def copy() -> None:
+            with _missing_as_deleted():
+                self._fs.cp_file(self._path(name), self._path(to))
+
+        await self._run(copy)
 
     async def put(self, name: str, data: bytes) -> None:
         def write() -> None:
@@ -163,6 +176,15 @@ class Storage:
     async def _run(self, work: Callable[[], T]) -> T:
         with _reporting():
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+
+@contextmanager
+def _missing_as_deleted() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        message = "The file has been deleted, or the gateways don't share one --files."
+        raise GramwayError(Code.FILE_NOT_FOUND, message) from None
 
 
 @contextmanager

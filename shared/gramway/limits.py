@@ -14,7 +14,7 @@ def setting(default: T, help: str) -> T:
 class RequestLimits:
     """Held by the gateway."""
 
-    max_body_bytes: int = setting(8 << 20, "The largest request body.")
+    max_body_bytes: int = setting(32 << 20, "The largest request body.")
     max_constraint_bytes: int = setting(1 << 20, "The largest schema, grammar, regex or choice.")
     max_n: int = setting(16, "The most answers to one request.")
     max_tools: int = setting(512, "The most tools in one request.")
@@ -22,6 +22,15 @@ class RequestLimits:
     max_questions: int = setting(400, "The most questions in one decision.")
     max_options: int = setting(255, "The most options in a choice question.")
     max_levels: int = setting(26, "The most levels in a score question.")
+    max_inputs: int = setting(2048, "The most inputs in one request for embeddings.")
+    max_prompts: int = setting(256, "The most prompts in one request for completions.")
+    max_attachment_bytes: int = setting(50 << 20, "The most bytes in a request's images and PDFs.")
+    max_images: int = setting(64, "The most images in one request. A scanned page is one.")
+    max_pages: int = setting(100, "The most pages in one request's PDFs.")
+    max_image_pixels: int = setting(70_000_000, "The most pixels in an image.")
+    shrink_to_pixels: int = setting(2048 * 2048, "An image with more pixels is shrunk to so many.")
+    max_attachment_seconds: float = setting(30.0, "The time to fetch, or to decode, one file.")
+    max_decoders: int = setting(2, "The most processes that decode images and PDFs at once.")
     max_file_bytes: int = setting(200 << 20, "The largest uploaded file.")
     max_batch_rows: int = setting(50_000, "The most requests in one batch.")
     max_open_batches: int = setting(100, "The most unfinished batches that a key may have.")

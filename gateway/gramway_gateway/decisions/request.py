@@ -19,6 +19,8 @@ MAX_DEPTH = 64
 
 
 class Deciding(Routed, kw_only=True):
+    kind = "decisions"
+
     temperature: Annotated[float, Meta(gt=0)] | None = None
     list_options: bool | None = None
     prompt_format_version: Annotated[int, Meta(ge=0, le=2**31)] | None = None

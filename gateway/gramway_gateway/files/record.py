@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from gramway_gateway.context import Gateway
 from gramway_gateway.storage import new_name
 
-Purpose = Literal["batch", "batch_output"]
+Purpose = Literal["batch", "batch_output", "vision", "user_data"]
 
 
 class ExpiresAfter(Struct):
@@ -52,4 +52,4 @@ async def read(gateway: Gateway, id: str) -> File:
 
 
 async def contents_name(gateway: Gateway, id: str) -> str:
-    return msgspec.json.decode((await gateway.files.read(id, "input")).content, type=str)
+    return await gateway.contents_name(id)

@@ -1,0 +1,105 @@
+"""The processes that decode files, and the results that they gave lately."""
+
+import asyncio
+import atexit
+import hashlib
+import logging
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import Pipe
+
+import msgspec
+from cachetools import LRUCache
+
+from gramway.errors import Code
+from gramway_gateway.media.contents import Contents, Refused, Task
+from gramway_gateway.media.faults import AttachmentError, over_limit, unreadable
+
+CACHE_BYTES = 64 << 20
+
+_RESULTS: "msgspec.msgpack.Decoder[Contents | Refused]" = msgspec.msgpack.Decoder(
+    Contents | Refused
+)
+
+log = logging.getLogger(__name__)
+
+
+class _Process:
+    def __init__(self) -> None:
+        self._connection, theirs = Pipe()
+        with theirs:
+            module, pipe = "gramway_gateway.media.decoding", theirs.fileno()
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, str(pipe)],
+                pass_fds=[pipe],
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is for the gateway, which ends its requests first.
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    def decode(self, task: Task) -> Contents:
+        try:
+            self._connection.send_bytes(msgspec.msgpack.encode(task))
+            result = _RESULTS.decode(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            raise self._cause_of_death(task) from None
+        if isinstance(result, Refused):
+            raise AttachmentError(result.code, result.problem)
+        return result
+
+    def end(self) -> None:
+        self._child.kill()
+        self._child.wait()
+        self._connection.close()
+
+    def _cause_of_death(self, task: Task) -> AttachmentError:
+        if (status := self._child.wait()) == -signal.SIGALRM:
+            seconds = task.room.limits.max_attachment_seconds
+            return over_limit(f"took over {seconds:g} s to decode", "--max-attachment-seconds")
+        log.warning("A process that decodes images and PDFs ended with status %d", status)
+        if status >= 0:  # It raised an exception, which no file makes it do.
+            return AttachmentError(Code.INTERNAL_ERROR, "can't be decoded. See the gateway's log")
+        return unreadable("could not be decoded. It is damaged, or takes too much memory")
+
+
+class Decoders:
+    """Each process starts when it is first needed. Any thread or event loop may use them."""
+
+    def __init__(self, count: int) -> None:
+        self._threads = ThreadPoolExecutor(count, "decoder")  # One waits for each process.
+        self._processes: dict[int, _Process] = {}
+        # A chat sends its pictures again with every turn.
+        self._cache = LRUCache[object, Contents](CACHE_BYTES, lambda found: found.size + 1024)
+        self._lock = threading.Lock()
+        atexit.register(self.close)
+
+    async def decode(self, task: Task, owner: str) -> Contents:
+        """Owners share no results, or one could tell by the time what another had sent."""
+        digest = await asyncio.to_thread(lambda: hashlib.sha256(task.data).digest())
+        key = owner, digest, task.low_detail, task.room.limits
+        with self._lock:
+            if cached := self._cache.get(key):
+                return cached
+        contents = await asyncio.wrap_future(self._threads.submit(self._decode, task))
+        if contents.size < CACHE_BYTES // 2:
+            with self._lock:
+                self._cache[key] = contents
+        return contents
+
+    def close(self) -> None:
+        while self._processes:
+            self._processes.popitem()[1].end()
+
+    def _decode(self, task: Task) -> Contents:
+        process = self._processes.get(thread := threading.get_ident())
+        if not process or not process.alive:
+            if process:
+                process.end()
+            process = self._processes[thread] = _Process()
+        return process.decode(task)

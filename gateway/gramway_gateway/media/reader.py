@@ -1,0 +1,78 @@
+"""Read one request's attachments, within its limits."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache
+
+from msgspec.structs import replace
+
+from gramway.protocol import Generate, Image
+from gramway_gateway.media import fetching, sources
+from gramway_gateway.media.attachment import Attachment, FileId, Unread
+from gramway_gateway.media.contents import Room, Task
+from gramway_gateway.media.decoders import Decoders
+from gramway_gateway.media.faults import naming, over_limit, unreadable
+from gramway_gateway.settings import Rules
+
+# Gives an uploaded file's bytes by its id. It may stop once it has over the given number.
+Uploads = Callable[[str, int], Awaitable[bytes]]
+
+_decoders = cache(Decoders)  # All of this process's requests share them.
+
+
+class Reader:
+    def __init__(self, rules: Rules, owner: str = "", uploads: Uploads | None = None) -> None:
+        self._rules, self._owner, self._uploads = rules, owner, uploads
+        self._room = Room(rules.limits)
+        self.found: dict[Attachment, tuple[str | Image, ...]] = {}
+
+    async def job(self, job: Generate) -> Generate:
+        """The job with pictures and text in place of its attachments."""
+        unread = [turn for turn in job.turns if isinstance(turn, Unread)]
+        if not unread:
+            return job
+        await self.read([attachment for turn in unread for attachment in turn.attachments])
+        turns = (t.read(self._parts(t.given)) if isinstance(t, Unread) else t for t in job.turns)
+        return replace(job, turns=tuple(turns))
+
+    async def read(self, attachments: Sequence[Attachment]) -> list[str | Image]:
+        """They are read one at a time, so that a request with many holds up no other."""
+        limits = self._rules.limits
+        if len(attachments) > limits.max_images:
+            with naming(attachments[limits.max_images].place):
+                most = f"a request may have {limits.max_images:,} images and PDFs"
+                raise over_limit(f"is one too many, since {most}", "--max-images")
+        for attachment in attachments:
+            if attachment not in self.found:
+                with naming(attachment.place):
+                    self.found[attachment] = await self._read(attachment)
+        return self._parts(attachments)
+
+    def _parts(self, given: Sequence[str | Attachment]) -> list[str | Image]:
+        each = ((part,) if isinstance(part, str) else self.found[part] for part in given)
+        return [part for parts in each for part in parts]
+
+    async def _read(self, attachment: Attachment) -> tuple[str | Image, ...]:
+        data = await self._bytes(attachment.source)
+        self._room.take(bytes=len(data))
+        decoders = _decoders(self._rules.limits.max_decoders)
+        contents = await decoders.decode(Task(data, attachment.low_detail, self._room), self._owner)
+        self._room.take(images=contents.images, pages=contents.pages)
+        return tuple(
+            replace(part, place=attachment.place + part.place) if isinstance(part, Image) else part
+            for part in contents.parts
+        )
+
+    async def _bytes(self, source: bytes | str | FileId) -> bytes:
+        limits = self._rules.limits
+        most = limits.max_attachment_bytes - self._room.bytes
+        if isinstance(source, bytes):
+            return source
+        if isinstance(source, FileId):
+            if not self._uploads:
+                raise unreadable("names an uploaded file, and only a server has those")
+            return await self._uploads(source.id, most)
+        if sources.is_web_url(source):
+            hosts = self._rules.media_hosts
+            return await fetching.fetch(source, hosts, most, limits.max_attachment_seconds)
+        return await asyncio.to_thread(sources.inline, source)
