@@ -155,6 +155,11 @@ class Generate(Message, frozen=True):
     context: int | None = None  # The smallest among the workers that may take the job.
     owner: str = ""  # Stands for the API key. Jobs share cached state only with their owner's.
 
+    @property
+    def given(self) -> str:
+        """The start of the answer, as far as the caller wrote it."""
+        return self.turns[-1].text if self.continues else ""
+
 
 class Complete(Generate, frozen=True):
     """The same `Generate` for each of several prompts. Choice `i` of prompt `p` is `p * n + i`.
@@ -219,13 +224,13 @@ class Calibrated(Message, frozen=True):
 class Decide(Message, frozen=True):
     state: Json
     questions: tuple[Question, ...]
-    images: tuple[Image, ...] = ()  # They are shown before the state.
     temperature: float | None = None  # None leaves these two to the worker.
     list_options: bool | None = None
     prompt_format_version: int | None = None
     calibration: tuple[Calibrated | None, ...] | None = None  # By question. None for the worker's.
     context: int | None = None
     owner: str = ""
+    images: tuple[Image, ...] = ()  # They are shown before the state.
 
 
 Job = Generate | Complete | Check | Count | Decide | Embed | Tokenize | Describe
@@ -314,6 +319,7 @@ class Step(Message, frozen=True):
     logprobs: tuple[Logprob, ...] = ()
     odds: tuple[Odds | None, ...] = ()  # By token, so that another worker can finish a confidence.
     confidence: tuple[Confidence, ...] = ()
+    withheld: tuple[Logprob, ...] = ()  # For the next worker: those of text that is held back.
     prefill: float | None = None  # On a worker's first with a chosen token: seconds since Started.
     # If so, it holds the prompt, for all of that prompt's choices. Nothing comes before the
     # prompt's first token, so that token's log-probability means nothing.

@@ -3,6 +3,10 @@
 The last user message is its script. "say:TEXT" makes it favour TEXT and then its second end token;
 "slow:" before that makes each pass take time, and "crash:" makes passes fail. Otherwise its logits
 are noise, seeded by the tokens, in which it never begins to think.
+
+It can see. It reads an image as one tile of 12 tokens for each 512 pixels of width, and a tile as
+words such as "[255,0,0]", the colour at the tile's middle. So "say:" before a red image makes it
+say that. An image that is (1, 2, 3) there fails to encode.
 """
 
 import json
@@ -14,6 +18,7 @@ import numpy as np
 
 from gramway.engine.backend import Capabilities, Description, do_nothing
 from gramway.engine.logits import Row
+from gramway.engine.vision import Tile
 from gramway.engine.vocabulary import Vocabulary
 
 MARKERS = ["<|start|>", "<|end|>", "<|eot|>", "<think>", "</think>"]
@@ -62,33 +67,59 @@ THINKING_TEMPLATE = (
 )
 
 
+TILE, UNREADABLE = 12, (1, 2, 3)
+
+
+class Eyes:
+    def __init__(self, whole=False):
+        self.whole = whole
+        self.encoded = 0  # Tiles so far.
+        self.before_tile = do_nothing
+
+    def lay_out(self, width, height, *, low_detail):
+        return [item for _ in range(0, width, 512) for item in (Tile(TILE, self.whole), IDS[b"]"])]
+
+    def encode(self, pixels, *, low_detail):
+        for left in range(0, pixels.width, 512):
+            self.before_tile()
+            middle = (left + min(left + 512, pixels.width)) // 2, pixels.height // 2
+            if (colour := pixels.getpixel(middle)) == UNREADABLE:
+                raise RuntimeError("scripted failure")
+            self.encoded += 1
+            words = "[{},{},{}".format(*colour).encode()
+            yield np.array([*words, *[-1] * (TILE - len(words))])  # -1 spells nothing.
+
+
 class Scripted:
     vocabulary = VOCABULARY
     chat_template = TEMPLATE
-    drafter = vision = None
+    drafter = None
     description = Description("scripted", "0123456789abcdef", "a script", "CPU")
 
     def __init__(self, slots=2, context=1024, batch=64, truncates=True, kv_tokens=None):
         pool = kv_tokens or slots * context
         self.capabilities = Capabilities(slots, context, pool, batch, truncates, truncates)
         self.slots = [[] for _ in range(slots)]
+        self.vision = Eyes()
         self.passes = []
         self.fullest = 0  # The most tokens that all slots ever held together.
 
     def forward(self, chunks, meanwhile=do_nothing):
-        assert 0 < sum(len(chunk.tokens) for chunk in chunks) <= self.capabilities.batch
+        beside = TILE * (self.vision is not None and self.vision.whole)
+        assert 0 < sum(len(chunk.tokens) for chunk in chunks) <= self.capabilities.batch + beside
         self.passes.append(chunks)
         meanwhile()
         results = []
         for chunk in chunks:
             held = self.slots[chunk.slot]
             assert chunk.start == len(held)
-            held += chunk.tokens
+            held += _seen(chunk, self.vision) if chunk.media else chunk.tokens
+            assert chunk.media or min(chunk.tokens) >= 0
             assert len(held) <= self.capabilities.context
             rows = [self.logits(held[: chunk.start + row + 1]) for row in chunk.rows]
             results.append([Row(row.astype(np.float32)) for row in rows])
         self.fullest = max(self.fullest, sum(map(len, self.slots)))
-        if any(b"slow:" in self.vocabulary.spell(self.slots[chunk.slot]) for chunk in chunks):
+        if any(b"slow:" in spell(self.slots[chunk.slot], self.vocabulary) for chunk in chunks):
             time.sleep(0.02)
         return results
 
@@ -116,8 +147,14 @@ class Scripted:
         self.fullest = max(self.fullest, sum(map(len, self.slots)))
 
 
-def _spell(tokens):
-    return b"".join(PIECES[token] for token in tokens)
+def _seen(chunk, eyes):
+    assert not chunk.rows
+    assert len(chunk.tokens) == TILE or not eyes.whole
+    return chunk.media.encoded[chunk.media.offset :][: len(chunk.tokens)].tolist()
+
+
+def spell(tokens, vocabulary=VOCABULARY):
+    return vocabulary.spell(token for token in tokens if token >= 0)
 
 
 def _logits(tokens):
@@ -125,8 +162,8 @@ def _logits(tokens):
     logits = generator.normal(size=len(PIECES))
     logits[THINK] = -20  # Or an unseeded request would now and then think, unasked.
     *_, asked, answer = [0, 0, *(i for i, token in enumerate(tokens) if token == START)]
-    script = _spell(tokens[asked : max(answer - 1, 0)]).partition(b"\n")[2]
-    written = _spell(tokens[answer:]).partition(b"\n")[2].removeprefix(b"<think></think>\n\n")
+    script = spell(tokens[asked : max(answer - 1, 0)]).partition(b"\n")[2]
+    written = spell(tokens[answer:]).partition(b"\n")[2].removeprefix(b"<think></think>\n\n")
     if script.startswith(b"crash:"):
         raise RuntimeError("scripted failure")
     if b"slow:" in script:

@@ -8,14 +8,14 @@ from gramway.limits import ConstraintLimits
 from gramway.telemetry import export
 from gramway.telemetry.logs import start_logging
 from gramway.worker import Settings, Worker
-from tests.support.scripted import TEMPLATE, THINKING_TEMPLATE, Scripted
+from tests.support.scripted import TEMPLATE, THINKING_TEMPLATE, Scripted, spell
 
 
 class Fragile(Scripted):
     """The script "fatal:" ends its process."""
 
     def logits(self, tokens):
-        if b"fatal:" in self.vocabulary.spell(tokens):
+        if b"fatal:" in spell(tokens):
             os._exit(1)
         return super().logits(tokens)
 

@@ -4,14 +4,16 @@ A refusal's `param` is the job's field that is at fault. Each API has its own na
 """
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gramway.dialects.grammar import LoweredCalls
 from gramway.engine.backend import Backend
 from gramway.engine.grammar.compiler import Compiler
 from gramway.engine.prompt.template import ChatTemplate
+from gramway.engine.prompt.tokens import Part, tokenize
 from gramway.engine.prompt.unseen import unseen
-from gramway.engine.reply.form import Form, Forms
+from gramway.engine.reply.form import Form, Forms, lacks_space
 from gramway.engine.sequence import Sequence
 from gramway.engine.speculation.speculator import Proposers
 from gramway.errors import Code, GramwayError
@@ -32,39 +34,55 @@ class Preflight:
         self, backend: Backend, compiler: Compiler, proposers: Proposers, *, schema_in_prompt: bool
     ) -> None:
         self._vocabulary, self._context = backend.vocabulary, backend.capabilities.context
+        self._vision = backend.vision
         self._template = ChatTemplate(backend.chat_template, backend.vocabulary)
         self.dialect = self._template.dialect
         self._forms = Forms(self.dialect, backend.vocabulary, compiler)
         self._proposers, self._schema_in_prompt = proposers, schema_in_prompt
 
     def prepare(self, job: Generate) -> Prepared:
-        size = len(self._vocabulary.pieces)
-        if any(not 0 <= token < size for token in job.sampling.logit_bias):
-            message = f"This model's token ids go from 0 to {size - 1}."
-            raise GramwayError(Code.INVALID_REQUEST, message, "sampling.logit_bias")
+        self.require_known(job.sampling.logit_bias, "sampling.logit_bias")
         context = min(self._context, job.context or self._context)
         floor = sum(1 + self._vocabulary.fewest_tokens(turn.text) for turn in job.turns)
         _fit(floor, context, "at least ")
         parts = self._render(job)
         text = "".join(part for part in parts if isinstance(part, str))
         _fit(self._vocabulary.fewest_tokens(text), context, "at least ")
-        if not (prompt := self._vocabulary.encode_parts(parts)):
+        prompt = tokenize(parts, self._vocabulary, self._vision)
+        if not (length := len(prompt.tokens)):
             raise GramwayError(Code.INVALID_REQUEST, "The prompt is empty.", "turns")
-        _fit(len(prompt), context)
-        form, compilation = self._compile(job, prompt)
+        if prompt.tokens[-1] < 0:
+            message = "The prompt can't end in an image, since the model goes on from text."
+            raise GramwayError(Code.INVALID_REQUEST, message, "turns")
+        _fit(length, context)
+        form, compilation = self._compile(job, prompt.tokens)
         form = _as_lowered(form)
-        limit = min(context - len(prompt), job.max_tokens or context)
+        limit = min(context - length, job.max_tokens or context)
         unmasked = (pointer for mask in form.masks for pointer in mask.lowered.checked_at_end)
         unknown = (pointer for mask in form.masks for pointer in mask.lowered.unknown_rules)
         loosened = (pointer for mask in form.masks for pointer in mask.lowered.loosened)
         sequences = [Sequence(job, i, prompt, limit, form, self._proposers) for i in range(job.n)]
         missed = unseen(job.constraint, parts) if isinstance(job.constraint, JsonSchema) else ()
-        accepted = Accepted((*unmasked,), compilation, (*unknown,), (*loosened,), missed)
+        accepted = Accepted((*unmasked,), compilation, (*unknown,), (*loosened,), missed, length)
         return Prepared(sequences, accepted)
 
     def count(self, job: Generate) -> int:
         """The prompt's tokens, whether or not they fit."""
-        return len(self._vocabulary.encode_parts(self._render(job)))
+        return len(self.tokens(job))
+
+    def tokens(self, job: Generate) -> list[int]:
+        """Those of a job's prompt. An image's are negative."""
+        return tokenize(self._render(job), self._vocabulary, self._vision).tokens
+
+    def tokenize(self, text: str, *, add_bos: bool = True) -> list[int]:
+        """The tokens of a raw prompt."""
+        return self._vocabulary.encode_parts(self._raw(text, add_bos=add_bos))
+
+    def require_known(self, tokens: Iterable[int], field: str) -> None:
+        size = len(self._vocabulary.pieces)
+        if any(not 0 <= token < size for token in tokens):
+            message = f"This model's token ids go from 0 to {size - 1}."
+            raise GramwayError(Code.INVALID_REQUEST, message, field)
 
     def _compile(self, job: Generate, prompt: list[int]) -> tuple[Form, Compilation | None]:
         if not (job.constraint or job.tools):
@@ -76,8 +94,32 @@ class Preflight:
             compiling.set_attribute("gramway.cached", cached)
         return form, Compilation(time.monotonic() - began, cached)
 
-    def _render(self, job: Generate) -> list[str | int]:
-        return self._template.render_job(job, schema_in_prompt=self._schema_in_prompt)
+    def _render(self, job: Generate) -> list[Part]:
+        if isinstance(job.prompt, str):
+            return [*self._raw(job.prompt, add_bos=True)]
+        if job.prompt is not None:
+            self.require_known(job.prompt, "turns")
+            return [*job.prompt]
+        if job.continues:
+            _check_continuable(job)
+        parts = self._template.render_job(job, schema_in_prompt=self._schema_in_prompt)
+        if lacks_space(job) and isinstance(parts[-1], str):
+            parts[-1] = parts[-1].removesuffix(" ")
+        return parts
+
+    def _raw(self, text: str, *, add_bos: bool) -> list[str | int]:
+        vocabulary = self._vocabulary
+        parts = list(vocabulary.parts(text))
+        return vocabulary.with_bos(parts) if add_bos else parts
+
+
+def _check_continuable(job: Generate) -> None:
+    if job.turns[-1].role != "assistant" or job.turns[-1].calls:
+        message = "Only an assistant's message with no tool calls can be continued."
+        raise GramwayError(Code.INVALID_REQUEST, message, "turns")
+    if job.tools and job.tools.required:
+        message = "A message can't be continued when a tool call is required."
+        raise GramwayError(Code.INVALID_REQUEST, message, "turns")
 
 
 def _as_lowered(form: Form) -> Form:
@@ -94,7 +136,9 @@ def _fit(tokens: int, context: int, qualifier: str = "") -> None:
     if tokens >= context:
         raise GramwayError(
             Code.CONTEXT_LENGTH_EXCEEDED,
-            f"The prompt has {qualifier}{tokens:,} tokens, which leaves no room for an "
-            f"answer in a context of {context:,}. Shorten it, or raise --context.",
+            # Clients know an overflow by these words, and some read the numbers.
+            f"This model's maximum context length is {context} tokens, and the prompt is too "
+            f"long: {qualifier}{tokens} tokens > {context - 1} maximum, which leaves no room for "
+            "an answer. Shorten it, or raise --context.",
             "turns",
         )

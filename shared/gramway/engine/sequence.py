@@ -10,6 +10,7 @@ from gramway.engine.confidence.rater import Rater
 from gramway.engine.evidence import certain, weigh
 from gramway.engine.grammar.matcher import Matcher
 from gramway.engine.logits import Row
+from gramway.engine.prompt.tokens import Prompt
 from gramway.engine.reply.form import Form
 from gramway.engine.reply.jump import jump
 from gramway.engine.reply.reply import Reply
@@ -32,22 +33,22 @@ class Sequence(Task):
         self,
         job: Generate,
         choice: int,
-        prompt: list[int],
+        prompt: Prompt,
         limit: int,
         form: Form,
         proposers: Proposers,
     ) -> None:
-        super().__init__(list(prompt), job.owner)  # The reply's tokens follow the prompt's.
+        super().__init__(list(prompt.tokens), job.owner)  # The reply's tokens follow the prompt's.
         self.masked_tokens = 0 if form.masks else None
-        self.prompt = prompt
+        self.prompt, self.tiles = prompt
         self.published: list[Step] = []  # By earlier workers. It goes on from these.
         self.finish: FinishReason | None = None
         self.speculator = Speculator(job, proposers, self.tokens, form, self._guess)
-        self.answer = ""  # These two are as far as it has reported.
+        self.answer = job.given  # These two are as far as it has reported.
         self.forced: list[bool] = []  # For each token, whether it was forced.
         self._job, self._choice, self._limit, self._form = job, choice, limit, form
         self._vocabulary = form.vocabulary
-        self._sampler = Sampler(job.sampling, choice, len(prompt))
+        self._sampler = Sampler(job.sampling, choice, len(self.prompt))
         self._unreported: list[bool] = []  # Like `forced`, for the tokens since.
         self._rater = Rater(job, form.vocabulary, form.find_options) if job.confidence else None
         self._odds: list[Odds | None] = []  # Of those tokens, if it has a rater.
@@ -55,6 +56,11 @@ class Sequence(Task):
         self._guesses: list[Guess] = []  # Those in the next pass.
         self._next_step = 0.0  # When it is due.
         self._ended = False  # Whether its last step is out.
+
+    @property
+    def stop_string(self) -> str | None:
+        """The one that ended it."""
+        return self.reply.transcript.stop_string
 
     def run(self) -> Generator[Feed | Ask, list[Row], None]:
         self.reply = reply = Reply(self._form, self._rater)
@@ -112,6 +118,8 @@ class Sequence(Task):
             for token, forced, odds in zip_longest(step.tokens, step.forced, step.odds):
                 self._commit(token, Evidence(odds=odds), forced=forced)
         self._skip_step()
+        if self.published:
+            self.reply.transcript.withheld = list(self.published[-1].withheld)
 
     def _skip_step(self) -> None:
         self._read()
@@ -221,4 +229,7 @@ class Sequence(Task):
         tokens = self.tokens[start : start + len(forced)]
         odds, self._odds = tuple(self._odds[: len(forced)]), []
         rated = self._rater.take() if self._rater else ()
-        return Step(self._choice, tuple(tokens), tuple(forced), deltas, logprobs, odds, rated)
+        withheld = tuple(self.reply.transcript.withheld)
+        return Step(
+            self._choice, tuple(tokens), tuple(forced), deltas, logprobs, odds, rated, withheld
+        )

@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from PIL.Image import Image as Pixels
+import PIL.Image
+
+Pixels = PIL.Image.Image
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Media:
 
 
 class Vision(Protocol):
-    """With `low_detail`, an image is at most 512 pixels on a side, and must be one tile."""
+    """With `low_detail`, an image has at most 512 pixels a side, and isn't enlarged into tiles."""
 
     def lay_out(self, width: int, height: int, *, low_detail: bool) -> Sequence[int | Tile]:
         """The markers and tiles for an image of this size. It is quick, and any thread may call."""

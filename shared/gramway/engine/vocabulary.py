@@ -1,10 +1,11 @@
 """A model's tokens, and the encoding of text in which no marker becomes a token."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby, pairwise
+from typing import TypeVar
 
 import numpy as np
 from ahocorasick_rs import AhoCorasick, MatchKind
@@ -14,6 +15,8 @@ from gramway.engine.choosing.mask import Mask, Tokens
 REMEMBERED = 1024  # Forced texts, and their last tokens. A grammar forces the same ones often.
 LONGEST_REMEMBERED = 256
 LONGEST_BLANK = 8
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +43,21 @@ class Vocabulary:
         found = self._longest_marker.find_matches_as_indexes(text)
         cuts = [0, *(at for _, start, end in found for at in (start, end)), len(text)]
         return [text[a:b] for a, b in pairwise(cuts)]
+
+    def parts(self, text: str) -> Iterator[str | int]:
+        """A whole prompt as runs of text, ready to be encoded, and the marker tokens between."""
+        marker = None
+        for index, part in enumerate(self.split(text)):
+            if index % 2:
+                yield (marker := self.markers[part])
+            elif part := part.lstrip(" \t\n\r\v\f") if marker in self.stripping else part:
+                yield " " * self.adds_space + part
+
+    def with_bos(self, parts: list[T]) -> list[T | int]:
+        """Put the token that begins a prompt first, if the model has one and it isn't there."""
+        if self.adds_bos and self.bos is not None and parts[:1] != [self.bos]:
+            return [self.bos, *parts]
+        return [*parts]
 
     def encode_markers(self, text: str) -> list[int]:
         """Tokenize a text of our own, in which each marker is meant as its token."""

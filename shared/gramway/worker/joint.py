@@ -9,6 +9,7 @@ from gramway.calibration import Calibration
 from gramway.engine.decisions.joint import JointHead, JointPrompt, JointTemplate
 from gramway.engine.decisions.policy import Policy
 from gramway.engine.identity import joint_fingerprint
+from gramway.engine.prompt.tokens import cannot_see
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Decide, Decided, Job, Kind, Load, Step, ToolSyntax, Usage
 from gramway.worker.service import Plan, Publish, wrong_kind
@@ -30,6 +31,8 @@ class JointService:
     def prepare(self, job: Job) -> Plan:
         if not isinstance(job, Decide):
             raise wrong_kind(self)
+        if job.images:
+            raise cannot_see(job.images[0])
         if job.list_options is False:
             message = "This model always reads all of the options. Remove list_options."
             raise GramwayError(Code.UNSUPPORTED_BY_MODEL, message, "list_options")

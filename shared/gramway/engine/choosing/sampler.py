@@ -52,7 +52,8 @@ class Sampler:
         if bias := sampling.logit_bias:
             scores[list(bias)] += np.fromiter(bias.values(), np.float32)
         if (penalty := sampling.repetition_penalty) != 1:
-            old = scores[seen := np.array(history, np.intp)]
+            seen = np.array(history, np.intp)
+            old = scores[seen := seen[seen >= 0]]  # An image's tokens are negative.
             scores[seen] = np.where(old > 0, old / penalty, old * penalty)
         if sampling.presence_penalty or sampling.frequency_penalty:
             output = np.array(history[self._prompt_length :], np.intp)

@@ -54,6 +54,8 @@ class Rater:
         self._inputs = {tool.name: tool.input for tool in job.tools.offered} if job.tools else {}
         self._part = _Part(None, job.constraint)
         self._rated: list[Confidence] = []
+        if job.given:
+            self._part.add(Written(job.given.encode()), job.given)
 
     def read(self, piece: bytes, odds: Odds | None, deltas: Iterable[Delta]) -> None:
         """Take a token, and the text that it released. An end token has no piece."""

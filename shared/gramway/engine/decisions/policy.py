@@ -73,6 +73,6 @@ def require_room(tokens: int, context: int, qualifier: str = "") -> None:
     if tokens > context:
         raise GramwayError(
             Code.CONTEXT_LENGTH_EXCEEDED,
-            f"The decision's prompt has {qualifier}{tokens:,} tokens, and the context holds "
-            f"{context:,}. Shorten the state or the questions, or raise --context.",
+            f"This model's maximum context length is {context} tokens, and the decision has "
+            f"{qualifier}{tokens}. Shorten the state or the questions, or raise --context.",
         )

@@ -10,9 +10,11 @@ from functools import cached_property
 
 from gramway.engine.decisions.policy import require_room
 from gramway.engine.prompt.template import ChatTemplate
+from gramway.engine.prompt.tokens import Part, Prompt, tokenize
+from gramway.engine.vision import Vision
 from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError
-from gramway.protocol import Json, Question, Turn
+from gramway.protocol import Image, Json, Question, Turn
 
 # Calibration files name this. If any token of a prompt changes, so must the version, and the
 # files of the old one must keep their prompts.
@@ -43,12 +45,12 @@ class Asking:
 class Prompts:
     """A state is tokenized apart from its questions, so they are cut where any tokenizer would."""
 
-    def __init__(self, template: str, vocabulary: Vocabulary) -> None:
+    def __init__(self, template: str, vocabulary: Vocabulary, vision: Vision | None = None) -> None:
         self._template = ChatTemplate(template, vocabulary, lambda: _DATE)
-        self._vocabulary = vocabulary
+        self._vocabulary, self._vision = vocabulary, vision
 
-    def state(self, state: Json, context: int) -> Tokens:
-        return self._encode([*self._frame[0], f"{_text(state)}\n\nQuestion:"], context)
+    def state(self, state: Json, context: int, images: Sequence[Image] = ()) -> Prompt:
+        return self._tokenize([*self._frame[0], *images, f"{_text(state)}\n\nQuestion:"], context)
 
     def question(self, question: Question, listed: bool, context: int) -> Asking:
         asked, answers = _wording(question, listed)
@@ -57,13 +59,16 @@ class Prompts:
             [self._encode([f" {answer}"], context) for answer in answers],
         )
 
-    def _encode(self, parts: Sequence[str | int], context: int) -> Tokens:
+    def _encode(self, parts: Sequence[Part], context: int) -> Tokens:
+        return tuple(self._tokenize(parts, context).tokens)
+
+    def _tokenize(self, parts: Sequence[Part], context: int) -> Prompt:
         text = "".join(part for part in parts if isinstance(part, str))
         require_room(self._vocabulary.fewest_tokens(text), context, "at least ")
-        return tuple(self._vocabulary.encode_parts(parts))
+        return tokenize(parts, self._vocabulary, self._vision)
 
     @cached_property
-    def _frame(self) -> tuple[list[str | int], list[str | int]]:
+    def _frame(self) -> tuple[list[Part], list[Part]]:
         """What the chat template puts before and after a user's message."""
         parts = self._template.render([Turn("user", _HOLE)], {"enable_thinking": False})
         for index, part in enumerate(parts):

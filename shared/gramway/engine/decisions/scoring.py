@@ -19,6 +19,7 @@ from gramway.engine.decisions.policy import Policy, require_room
 from gramway.engine.decisions.prompt import EMPTY_STATE, Asking, Prompts, Tokens
 from gramway.engine.identity import digest
 from gramway.engine.logits import Row
+from gramway.engine.prompt.tokens import Prompt
 from gramway.engine.scheduling.task import Feed, Task
 from gramway.protocol import Decide, Decided, Usage
 
@@ -31,7 +32,8 @@ class Scorer:
     """Its methods block, and any thread may call them."""
 
     def __init__(self, backend: Backend, policy: Policy) -> None:
-        self.prompts, self.policy = Prompts(backend.chat_template, backend.vocabulary), policy
+        self.prompts = Prompts(backend.chat_template, backend.vocabulary, backend.vision)
+        self.policy = policy
         self._context = backend.capabilities.context
         self._known: LRUCache[str, float] = LRUCache(REMEMBERED)
         self._lock = threading.Lock()
@@ -55,16 +57,16 @@ class Scoring:
     def __init__(self, scorer: Scorer, job: Decide, context: int) -> None:
         self._policy, self._job = scorer.policy, job
         self._listed = scorer.policy.lists(job)
-        states = [scorer.prompts.state(state, context) for state in (job.state, EMPTY_STATE)]
-        askings = []
+        given = scorer.prompts.state(job.state, context, job.images)
+        empty = scorer.prompts.state(EMPTY_STATE, context)
+        state_length, askings = max(len(given.tokens), len(empty.tokens)), []
         for question, listed in zip(job.questions, self._listed, strict=True):
             stop_if_cancelled()
             askings.append(asking := scorer.prompts.question(question, listed, context))
-            longest = max(map(len, states)) + len(asking.tokens) + max(map(len, asking.answers))
-            require_room(longest, context)
+            require_room(state_length + len(asking.tokens) + max(map(len, asking.answers)), context)
         relative = [a for a, q in zip(askings, job.questions, strict=True) if q.type != "noul"]
-        self._given = _Likelihoods(scorer, job.owner, states[0], askings)
-        self._empty = _Likelihoods(scorer, job.owner, states[1], relative)
+        self._given = _Likelihoods(scorer, job.owner, given, askings)
+        self._empty = _Likelihoods(scorer, job.owner, empty, relative)
 
     def tasks(self) -> Iterator[Task]:
         yield from self._given.tasks()
@@ -82,14 +84,15 @@ class Scoring:
 class _Likelihoods:
     """The log-probability of each answer to each question, after one state."""
 
-    def __init__(self, scorer: Scorer, owner: str, state: Tokens, askings: list[Asking]) -> None:
-        self.owner, self.state, self._scorer, self._askings = owner, state, scorer, askings
+    def __init__(self, scorer: Scorer, owner: str, state: Prompt, askings: list[Asking]) -> None:
+        self.owner, self._scorer, self._askings = owner, scorer, askings
+        self.state, self.tiles = state
         self._first: Task | None = None
         self._keys: list[list[str]] = []  # By question and option.
         self._found: dict[str, float] = {}
         # Answers that differ only in their last token are read off the same row.
         self._missing: dict[Tokens, dict[Tokens, Endings]] = defaultdict(lambda: defaultdict(dict))
-        root = digest([owner, state])
+        root = digest([owner, self.state])
         for asking in askings:
             stop_if_cancelled()
             asked = digest([root, asking.tokens])
@@ -127,7 +130,7 @@ class _Reading(Task):
         self, source: _Likelihoods, question: Tokens, stem: Tokens, endings: Endings
     ) -> None:
         super().__init__([*source.state, *question, *stem], source.owner, len(source.state))
-        self._source, self._endings = source, endings
+        self._source, self._endings, self.tiles = source, endings, source.tiles
         self.first_row -= len(stem)
 
     def run(self) -> Generator[Feed, list[Row], None]:

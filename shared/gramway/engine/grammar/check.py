@@ -3,6 +3,7 @@
 import codecs
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from gramway.engine.cancellation import stop_if_cancelled
 from gramway.engine.grammar.compiler import Compiler
@@ -23,24 +24,45 @@ def check(job: Check, compiler: Compiler, seconds: float) -> Checked:
     return Checked(stops, lowered.checked_at_end, lowered.unknown, lowered.exact)
 
 
+def begun_with(compiled: Compiled, text: str, seconds: float) -> Compiled:
+    """The grammar for the rest of an answer, of which the caller wrote the start."""
+    _, taken, offset = _follow(compiled, text, time.monotonic() + seconds)
+    if offset < len(text):
+        raise GramwayError(
+            Code.INVALID_REQUEST,
+            f"The message to continue stops fitting the constraint after {offset:,} characters, "
+            f"at {text[offset : offset + 20]!r}. JSON must have its properties in the schema's "
+            "order, and one space after each colon and comma.",
+            "turns",
+        )
+    return replace(compiled, given=tuple(taken))
+
+
 def _stopped_at(compiled: Compiled, sample: str, deadline: float) -> int | None:
-    matcher, offset = compiled.start(), 0
+    matcher, _, offset = _follow(compiled, sample, deadline)
+    return None if offset == len(sample) and matcher.is_complete() else offset
+
+
+def _follow(compiled: Compiled, sample: str, deadline: float) -> tuple[Matcher, list[Piece], int]:
+    """Go as far as the grammar allows. Also returns the pieces and the characters that it took."""
+    matcher, path, offset = compiled.start(), list[Piece](), 0
     pieces = (
         _tokenized(sample, compiled.vocabulary) if compiled.lowered.has_tokens else _strides(sample)
     )
     for text, tokens in pieces:
         stop_if_cancelled()
         if time.monotonic() > deadline:
-            message = "The samples were not matched within --max-compile-seconds."
+            message = "The text was not matched within --max-compile-seconds."
             raise GramwayError(Code.CONSTRAINT_TOO_SLOW, message)
         whole: list[Piece] = [*tokens] or [text]
         reached, taken = _walk(matcher, whole)
         if taken < len(whole):
-            reached, taken = _walk(matcher, text)
+            reached, taken = _walk(matcher, whole := [*text])
             if taken < len(text):
-                return offset + taken
+                return reached, path + whole[:taken], offset + taken
+        path += whole
         matcher, offset = reached, offset + len(text)
-    return None if matcher.is_complete() else offset
+    return matcher, path, offset
 
 
 def _walk(matcher: Matcher, pieces: Iterable[Piece]) -> tuple[Matcher, int]:

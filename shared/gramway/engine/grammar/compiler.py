@@ -28,7 +28,7 @@ class Compiler:
     """Its methods block, and any thread may call them."""
 
     def __init__(self, vocabulary: Vocabulary, limits: ConstraintLimits) -> None:
-        self._vocabulary, self._limits = vocabulary, limits
+        self._vocabulary, self.limits = vocabulary, limits
         # Apart, so that no finished answer waits behind slow constraints.
         self._lowering, self._validating = Sandbox(), Sandbox()
         self._beside = ThreadPoolExecutor(MAX_CHILDREN)  # For a grammar's second form.
@@ -55,7 +55,7 @@ class Compiler:
     def validate(self, constraint: JsonSchema, answer: str) -> None:
         try:
             fault = self._validating.call(
-                self._limits.max_compile_seconds, schema.violation, constraint.source, answer
+                self.limits.max_compile_seconds, schema.violation, constraint.source, answer
             )
         except OverrunError:
             message = (
@@ -75,8 +75,8 @@ class Compiler:
     def options(self, constraint: JsonSchema, paths: Sequence[Path]) -> list[Listed]:
         """The values that a schema lists for some places in an answer, if that is quickly known."""
         try:
-            seconds = self._limits.max_compile_seconds
-            return self._validating.call(seconds, listed, constraint, self._limits, paths)
+            seconds = self.limits.max_compile_seconds
+            return self._validating.call(seconds, listed, constraint, self.limits, paths)
         except (OverrunError, GramwayError):
             return [()] * len(paths)
 
@@ -85,7 +85,7 @@ class Compiler:
         self._validating.close()
 
     def _compile(self, constraint: Constraint | Calls) -> Compiled:
-        seconds = self._limits.max_compile_seconds
+        seconds = self.limits.max_compile_seconds
         try:
             lowered = self._lower(constraint, seconds)
         except OverrunError:
@@ -101,10 +101,10 @@ class Compiler:
 
     def _lower(self, constraint: Constraint | Calls, seconds: float) -> constraints.Lowered:
         if isinstance(constraint, Calls):
-            return self._lowering.call(seconds, grammar.lower, constraint, self._limits)
+            return self._lowering.call(seconds, grammar.lower, constraint, self.limits)
         named = self._bracketed if isinstance(constraint, Gbnf) else {}
         tokens = constraints.TokenNames(len(self._vocabulary.pieces), named)
-        return self._lowering.call(seconds, constraints.lower, constraint, tokens, self._limits)
+        return self._lowering.call(seconds, constraints.lower, constraint, tokens, self.limits)
 
 
 def _size(compiled: Compiled) -> int:

@@ -26,14 +26,20 @@ class Compiled:
     exact: xgrammar.CompiledGrammar
     wide: xgrammar.CompiledGrammar | None
     made: float = field(default_factory=time.monotonic)
+    given: tuple[Piece, ...] = ()  # The start of the answer, if the caller wrote it. It must fit.
 
     def start(self) -> "Matcher":
-        """A matcher at the grammar's beginning."""
+        """A matcher at the grammar's beginning, or after what is given."""
         path = _Path(None, "", 0)
         exact = _Parser(self.exact, path)
         wide = _Parser(self.wide, path) if self.wide else exact
         guard = Guard.start(self.lowered.guard) if self.lowered.guard else None
-        return Matcher(self.vocabulary, exact, wide, path, guard)
+        matcher = Matcher(self.vocabulary, exact, wide, path, guard)
+        for piece in self.given:
+            following = matcher.after(piece)
+            assert following
+            matcher = following
+        return matcher
 
 
 class Matcher:

@@ -7,16 +7,23 @@ import msgspec
 
 from gramway.dialects.conversation import Function
 from gramway.dialects.dialect import Message
+from gramway.engine.prompt.disguise import Cut
 from gramway.engine.prompt.references import inlined
 from gramway.protocol import ANY_TEXT, CUSTOM_PARAMETER, Call, JsonSchema, Lark, Regex, Tool, Turn
 
 _decode = msgspec.json.Decoder(float_hook=float).decode  # Without the hook, 1e400 is an error.
 
 
-def messages(turns: Sequence[Turn], *, plain: bool) -> list[Message]:
-    """`plain` leaves out the assistant's empty replies, which some templates refuse."""
-    kept = [turn for turn in turns if turn.role != "assistant" or turn.content or turn.calls]
-    return [_message(turn) for turn in (kept if plain and kept else turns)]
+def messages(turns: Sequence[Turn], *, plain: bool, continues: bool = False) -> list[Message]:
+    """Each `content` is a tuple of parts, which a `Disguise` joins.
+
+    `plain` leaves out the assistant's empty replies, which some templates refuse.
+    """
+    said = [_message(turn) for turn in turns]
+    if continues:
+        said[-1]["content"] += (Cut(),)
+    kept = [m for m in said if m["role"] != "assistant" or any(m["content"]) or "tool_calls" in m]
+    return kept if plain and kept else said
 
 
 def functions(tools: Sequence[Tool], *, plain: bool, inline: bool) -> list[Function]:
@@ -32,7 +39,7 @@ def _message(turn: Turn) -> Message:
         "reasoning_content": turn.thinking,
         "tool_calls": [{"id": call.id, "function": _called(call)} for call in turn.calls],
     }
-    message: Message = {"role": turn.role, "content": turn.text}
+    message: Message = {"role": turn.role, "content": turn.parts}
     if turn.answers is not None:
         message["tool_call_id"] = turn.answers
     return message | {name: value for name, value in optional.items() if value}

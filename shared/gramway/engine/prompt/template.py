@@ -18,11 +18,12 @@ from gramway.dialects.learning import learn
 from gramway.dialects.markers import Markers
 from gramway.dialects.repairs import SAFE, ordered
 from gramway.engine.prompt import messages
-from gramway.engine.prompt.disguise import Disguise
+from gramway.engine.prompt.disguise import Cut, Disguise
 from gramway.engine.prompt.showing import showing
+from gramway.engine.prompt.tokens import Part
 from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError, SetupError
-from gramway.protocol import Generate, Tool, Turn
+from gramway.protocol import Generate, Image, Tool, Turn
 
 
 class ChatTemplate:
@@ -32,29 +33,37 @@ class ChatTemplate:
         self._vocabulary, self._now = vocabulary, now
         self._template, self.dialect = _learned(source, vocabulary)
 
-    def render_job(self, job: Generate, *, schema_in_prompt: bool) -> list[str | int]:
+    def render_job(self, job: Generate, *, schema_in_prompt: bool) -> list[Part]:
         """`schema_in_prompt` is for a job that leaves that to the worker."""
         shown = schema_in_prompt if job.schema_in_prompt is None else job.schema_in_prompt
         turns = showing(job.constraint, job.turns) if shown else job.turns
         arguments = self.dialect.switches.variables(job.effort) | job.template_arguments
-        return self.render(turns, arguments, job.tools.offered if job.tools else ())
+        tools = job.tools.offered if job.tools else ()
+        return self.render(turns, arguments, tools, continues=job.continues)
 
     def render(
-        self, turns: Sequence[Turn], arguments: Mapping[str, Any], tools: Sequence[Tool] = ()
-    ) -> list[str | int]:
-        """The prompt, as runs of text and the marker tokens between them.
+        self,
+        turns: Sequence[Turn],
+        arguments: Mapping[str, Any],
+        tools: Sequence[Tool] = (),
+        *,
+        continues: bool = False,
+    ) -> list[Part]:
+        """The prompt, as runs of text and the marker tokens and images between them.
 
+        With `continues`, it ends in the middle of the last message, where that one's text ends.
         If the template refuses the conversation, it is given the same in plainer forms.
         """
         vocabulary = self._vocabulary
         for plain, history in _forms(self.dialect.history):
-            said = messages.messages(turns, plain=plain)
+            said = messages.messages(turns, plain=plain, continues=continues)
             functions = messages.functions(tools, plain=plain, inline=not history.shows_definitions)
             disguise = Disguise(vocabulary, [said, functions, arguments])
             said, functions = disguise.hide(said), disguise.hide(functions, free_keys=True)
             given = conversation.variables(said, functions, history, self.dialect.calls)
             try:
-                variables = disguise.hide(arguments) | given | {"add_generation_prompt": True}
+                variables = disguise.hide(arguments) | given
+                variables["add_generation_prompt"] = not continues
                 text = _render(self._template, vocabulary, self._now(), variables)
                 break
             except Exception as error:  # A template is a program, and callers choose its inputs.
@@ -62,10 +71,19 @@ class ChatTemplate:
         else:
             message = f"The model's chat template refuses these messages: {reason}"
             raise GramwayError(Code.INVALID_REQUEST, message, "turns")
-        parts = list(disguise.split(text))
-        if vocabulary.adds_bos and vocabulary.bos is not None and parts[:1] != [vocabulary.bos]:
-            parts.insert(0, vocabulary.bos)
-        return parts
+        found = list(disguise.with_insets(disguise.split(text)))
+        _require_shown(disguise, found)
+        end = next((i for i, part in enumerate(found) if isinstance(part, Cut)), len(found))
+        return vocabulary.with_bos([part for part in found[:end] if not isinstance(part, Cut)])
+
+
+def _require_shown(disguise: Disguise, parts: Sequence[object]) -> None:
+    shown = set(map(id, parts))
+    for inset in disguise.insets.values():
+        if id(inset) not in shown:
+            what = inset.place or "an image" if isinstance(inset, Image) else "the last message"
+            message = f"The model's chat template leaves out {what}."
+            raise GramwayError(Code.UNSUPPORTED_BY_MODEL, message, "turns")
 
 
 def _forms(learned: History) -> Iterator[tuple[bool, History]]:

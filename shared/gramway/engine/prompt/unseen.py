@@ -1,7 +1,7 @@
 """Find the descriptions in a response schema that are nowhere in the prompt."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -20,7 +20,7 @@ _WORD = re.compile(r"\w+")
 Path = tuple["Path", str | int] | None
 
 
-def unseen(schema: JsonSchema, prompt: list[str | int]) -> tuple[str, ...]:
+def unseen(schema: JsonSchema, prompt: Sequence[object]) -> tuple[str, ...]:
     """Their pointers, after "description" for the one beside the schema. It must have compiled.
 
     A text counts as seen if each pair of neighbouring words in it is such a pair in the prompt.

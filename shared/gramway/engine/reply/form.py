@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gramway.dialects.dialect import Dialect, Header, Headers
 from gramway.dialects.grammar import Calls
 from gramway.engine.confidence.rater import FindOptions
+from gramway.engine.grammar.check import begun_with
 from gramway.engine.grammar.compiler import Compiler
 from gramway.engine.grammar.matcher import Compiled
 from gramway.engine.vocabulary import Vocabulary
@@ -56,6 +57,8 @@ class Form:
     constraint: Compiled | None
     stops: tuple[str, ...]
     find_options: FindOptions
+    mid_text: bool = False  # Whether the answer goes on from the prompt's own text.
+    raw: bool = False  # Whether the prompt has no template. Then every token has a log-probability.
 
     @property
     def masks(self) -> list[Compiled]:
@@ -64,6 +67,14 @@ class Form:
     @cached_property
     def has_tokens(self) -> bool:
         return any(compiled.lowered.has_tokens for compiled in self.masks)
+
+
+def lacks_space(job: Generate) -> bool:
+    """Whether the prompt leaves out the space that ends the given text, for the model to write.
+
+    A space belongs to the token of the next word, and a model writes badly after a lone one.
+    """
+    return job.given.endswith(" ") and not job.constraint
 
 
 class Forms:
@@ -83,25 +94,37 @@ class Forms:
                 self._openings(headers.calls if tools else (), free=False),
             )
 
-        ending = self._vocabulary.spell(prompt[-_ENDING:]).decode(errors="ignore")
-        start = channels.start(ending)
-        farewell = None
-        if channels.answer_end:
-            farewell = self._grammar(Header(channels.answer_tail.partition(channels.answer_end)[2]))
+        mid_text = job.continues or job.prompt is not None
+        if mid_text:
+            start = Headers(answer=(Header(" " * lacks_space(job)),))
+        else:
+            ending = self._vocabulary.spell(token for token in prompt[-_ENDING:] if token >= 0)
+            start = channels.start(ending.decode(errors="ignore"))
+        answer_end, farewell = channels.answer_end * (job.prompt is None), None
+        if answer_end:
+            farewell = self._grammar(Header(channels.answer_tail.partition(answer_end)[2]))
         return Form(
             self._vocabulary,
             start=openings(start),
             after_thought=openings(channels.after_thought if start.thought else Headers()),
             after_answer=openings(Headers() if job.constraint else channels.after_answer),
             thought_end=channels.thought_end,
-            answer_end=channels.answer_end,
+            answer_end=answer_end,
             farewell=farewell,
             budget=job.thinking_budget,
             calls=self._calls(job, tools) if tools else None,
-            constraint=self._compiler.compile(job.constraint) if job.constraint else None,
+            constraint=self._constraint(job),
             stops=job.stop,
             find_options=self._compiler.options,
+            mid_text=mid_text,
+            raw=job.prompt is not None,
         )
+
+    def _constraint(self, job: Generate) -> Compiled | None:
+        compiled = self._compiler.compile(job.constraint) if job.constraint else None
+        if compiled and job.given:
+            return begun_with(compiled, job.given, self._compiler.limits.max_compile_seconds)
+        return compiled
 
     def _openings(self, headers: tuple[Header, ...], *, free: bool) -> tuple[Opening, ...]:
         """The longest comes first, since it has the first claim."""

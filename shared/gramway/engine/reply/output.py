@@ -12,16 +12,23 @@ class Output:
         self._stops, self._matcher = stops, matcher
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._held = ""
-        self.stopped = False
+        self.stopped: str | None = None  # The stop string that it met.
+
+    @property
+    def withheld(self) -> int:
+        """How many of the last bytes are a stop string and what follows it, or may yet be."""
+        unfinished, _ = self._decoder.getstate()
+        return len(self._held.encode()) + len(unfinished) if self._stops else 0
 
     def push(self, piece: bytes) -> str:
         """Take a token's bytes, and return the text that they release."""
         text = self._held + self._decoder.decode(piece)
         if not self._stops:
             return text
-        for at in sorted(at for stop in self._stops for at in _places(text, stop)):
+        found = sorted((at, stop) for stop in self._stops for at in _places(text, stop))
+        for at, stop in found:
             if not self._matcher or self._matcher.completed_by(text[:at]):
-                self.stopped, self._held = True, ""
+                self.stopped, self._held = stop, text[at:]
                 return text[:at]
         cut = min(_unfinished(text, stop) for stop in self._stops)
         released, self._held = text[:cut], text[cut:]
@@ -33,7 +40,9 @@ class Output:
 
     def flush(self) -> str:
         """The text that was held back. The bytes of an unfinished character are dropped."""
-        held, self._held = self._held, ""
+        if self.stopped:
+            return ""
+        held, self._held, self._stops = self._held, "", ()
         return held
 
 

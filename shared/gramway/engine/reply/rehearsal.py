@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gramway.engine.grammar.compiler import Compiler
 from gramway.engine.prompt.template import ChatTemplate
+from gramway.engine.prompt.tokens import tokenize
 from gramway.engine.reply.form import Forms
 from gramway.engine.reply.reply import Reply
 from gramway.engine.vocabulary import Vocabulary
@@ -28,7 +29,8 @@ class Rehearsal:
 
     def run(self, job: Generate, text: str) -> Rehearsed:
         vocabulary = self._vocabulary
-        prompt = vocabulary.encode_parts(self._template.render_job(job, schema_in_prompt=False))
+        parts = self._template.render_job(job, schema_in_prompt=False)
+        prompt = tokenize(parts, vocabulary, None).tokens
         reply = Reply(self._forms.of(job, prompt))
         admitted = self._write(reply, text)
         reply.end(whole=admitted)

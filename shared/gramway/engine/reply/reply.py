@@ -22,7 +22,7 @@ from gramway.protocol import FinishReason
 class Reply:
     def __init__(self, form: Form, rater: Rater | None = None) -> None:
         self._form, self.vocabulary = form, form.vocabulary
-        self.transcript = Transcript(rater)
+        self.transcript = Transcript(rater, reports_end=form.raw)
         self._emit = self.transcript.deltas.append
         self.length = self.thinking_tokens = 0
         self._unclaimed: list[Evidence | None] = []  # By token, until its strand is known.
@@ -141,8 +141,8 @@ class Reply:
         if type(strand) is Thought:
             self.thinking_tokens += len(self._unclaimed)
         for piece, evidence in zip(strand.pieces, self._unclaimed, strict=True):
-            if piece is not None:
-                self.transcript.note(self.length, strand, piece, evidence)
+            if piece is not None or self._form.raw:
+                self.transcript.note(self.length, strand, piece or b"", evidence)
         strand.pieces.clear()
         self._unclaimed.clear()
 

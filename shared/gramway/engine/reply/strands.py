@@ -56,11 +56,16 @@ class Answer(Strand):
         self._emit = emit
         self._unclosed = Output([self._spelled_closer], None) if self._spelled_closer else None
         self._output = Output(stops, compiled.start() if compiled and stops else None)
-        self._space = b" " if form.vocabulary.adds_space and not compiled else b""
+        begins_with_space = form.vocabulary.adds_space and not (compiled or form.mid_text)
+        self._space = b" " * begins_with_space
 
     @property
-    def stopped(self) -> bool:
+    def stopped(self) -> str | None:
         return self._output.stopped
+
+    @property
+    def withheld(self) -> int:
+        return self._output.withheld
 
     def read(self, piece: bytes) -> None:
         piece, self._space = piece.removeprefix(self._space), b""

@@ -27,10 +27,14 @@ _NOTHING = Evidence()
 
 
 class Transcript:
-    def __init__(self, rater: Rater | None) -> None:
+    def __init__(self, rater: Rater | None, *, reports_end: bool = False) -> None:
+        """With `reports_end`, the end token has a log-probability too."""
         self.deltas: list[Delta] = []  # The strands append to it.
         self.stopped_at: int | None = None  # The reply's length when it met a stop string.
-        self._rater = rater
+        self.stop_string: str | None = None
+        # Those of the answer's last tokens, whose text may turn out to be a stop string.
+        self.withheld: list[Logprob] = []
+        self._rater, self._reports_end = rater, reports_end
         self._logprobs: list[Logprob] = []
         # The reply's length at the time, and either a piece or whether the strand ended whole.
         self._noted: list[tuple[int, Strand, bytes | bool, Evidence | None]] = []
@@ -50,18 +54,33 @@ class Transcript:
             if self.stopped_at is not None:
                 return
             (logprob, odds), earlier = evidence or _NOTHING, len(self.deltas)
-            if logprob and isinstance(piece, bytes) and isinstance(strand, Answer | Calling):
-                call = strand.calls_read if isinstance(strand, Calling) else None
-                self._logprobs.append(replace(logprob, call=call))
+            if logprob and (isinstance(piece, bytes) or self._reports_end):
+                if isinstance(strand, Calling):
+                    self._logprobs.append(replace(logprob, call=strand.calls_read))
+                elif isinstance(strand, Answer):
+                    self.withheld.append(logprob)
             if isinstance(piece, bool):
                 strand.end(whole=piece)
             else:
                 strand.read(piece)
             if isinstance(strand, Answer):
                 self.stopped_at = length if strand.stopped else None
+                self.stop_string = strand.stopped
+                if self.withheld:
+                    self._release(strand)
             if self._rater and isinstance(strand, Answer | Calling):
                 text = piece if isinstance(piece, bytes) else b""
                 self._rater.read(text, odds, self.deltas[earlier:])
+
+    def _release(self, answer: Answer) -> None:
+        """Let out the log-probabilities of the text that is out. A stop string may cut a token."""
+        out = sum(len(logprob.piece) for logprob in self.withheld) - answer.withheld
+        while self.withheld and len(self.withheld[0].piece) <= out:
+            self._logprobs.append(self.withheld.pop(0))
+            out -= len(self._logprobs[-1].piece)
+        if answer.stopped:
+            cut, self.withheld = self.withheld[: out > 0], []
+            self._logprobs += [replace(each, piece=each.piece[:out]) for each in cut]
 
     def take(self) -> tuple[tuple[Delta, ...], tuple[Logprob, ...]]:
         """What has been read since the last time, and its tokens' log-probabilities."""

@@ -7,6 +7,7 @@ from gramway.engine.backend import Capabilities, Chunk
 from gramway.engine.scheduling.running import Running
 from gramway.engine.scheduling.slots import Slots
 from gramway.engine.scheduling.task import Feed
+from gramway.engine.vision import Media
 
 
 def fill(
@@ -27,7 +28,16 @@ def fill(
     for _, running, slot, draft in ready:
         task, start = running.task, len(held[slot])
         most = min(room, slots.room(slot))
-        if not (tokens := task.tokens[start : start + most]):
+        if (placed := running.next_tile) and start >= placed.start and most > 0:
+            if running.encoded is not None:
+                end = placed.end if placed.tile.whole else min(placed.end, start + most)
+                media = Media(running.encoded, start - placed.start)
+                batch[running] = Chunk(slot, start, task.tokens[start:end], media=media)
+                room = max(room - (end - start), 0)
+            continue
+        if placed:
+            most = min(most, placed.start - start)
+        if most <= 0 or not (tokens := task.tokens[start : start + most]):
             break
         end = start + len(tokens)
         rows = list(range(task.first_row - start, len(tokens)))

@@ -13,6 +13,7 @@ from gramway.engine.choosing.sampler import find_peaks
 from gramway.engine.scheduling.admission import Admission
 from gramway.engine.scheduling.batch import fill
 from gramway.engine.scheduling.crew import Crew
+from gramway.engine.scheduling.encoder import Encoder
 from gramway.engine.scheduling.outbox import Outbox, Update
 from gramway.engine.scheduling.prefixes import Prefixes
 from gramway.engine.scheduling.running import Running
@@ -41,6 +42,7 @@ class Engine:
         self._outbox, self._slots = Outbox(emit), Slots(backend, prefixes)
         self._tasks = Admission(backend.capabilities, self._slots, self._outbox)
         self._crew = Crew(backend.capabilities.slots + SPARE_THREADS)
+        self._encoder = Encoder(backend.vision) if backend.vision else None
 
     def submit(self, job: Tasks) -> None:
         self._inbox.put(partial(self._tasks.open, job))
@@ -69,21 +71,25 @@ class Engine:
                 self._advance()
             while self._ask_drafters():
                 self._advance()
-            spare = self._tasks.fit()
+            spare, awaits_image = self._tasks.fit(), self._find_tiles()
             if batch := fill(self._tasks.running, self._slots, self._backend.capabilities, spare):
                 self._forward(batch)
             elif any(running.task.report_due for running in self._idle()):
                 self._report()
-            elif len(self._idle()) < len(self._tasks.running):
+            elif awaits_image or len(self._idle()) < len(self._tasks.running):
                 self._crew.rest()
             self._crew.wait()
         self._crew.close()
+        if self._encoder:
+            self._encoder.close()
         self._slots.close()
 
     def _receive(self) -> bool:
         """Run the commands that have come. With nothing to decode, wait for one."""
         while not (self._tasks.running or self._tasks.waiting) or not self._inbox.empty():
             self._outbox.flush()
+            if self._encoder and not self._tasks.running:
+                self._encoder.want(())
             while self._inbox.empty() and self._slots.rest():
                 pass
             if (command := self._inbox.get()) is None:
@@ -160,6 +166,25 @@ class Engine:
                     own[slot][0].give([row])
                     answered = True
         return answered
+
+    def _find_tiles(self) -> bool:
+        """Give each task the next tile that its slot lacks. Returns whether one is not ready."""
+        if not self._encoder:
+            return False
+        needs = {}
+        for running in self._tasks.running:
+            running.next_tile = running.encoded = None
+            if running.task.tiles and running.slot is not None:
+                held = len(self._slots.held[running.slot])
+                if placed := next((each for each in running.task.tiles if each.end > held), None):
+                    running.next_tile = needs[running] = placed
+        encodings = self._encoder.want((r.task.owner, placed) for r, placed in needs.items())
+        for (running, placed), encoding in zip(needs.items(), encodings, strict=True):
+            try:
+                running.encoded = encoding.tile(placed.number)
+            except Exception as error:
+                self._fail(running, error)
+        return any(running.encoded is None for running in needs)
 
     def _forward(self, batch: dict[Running, Chunk]) -> None:
         chunks = list(batch.values())

@@ -18,7 +18,7 @@ SHORTEST_ON_DISK = 32  # Tokens.
 CONTEXTS, LEAST_BYTES = 4, 256 << 20  # What the memory holds by default.
 
 _OWNER = len(digest(""))  # Bytes of a key.
-_TOKEN = np.dtype("<u4")
+_TOKEN = np.dtype("<i4")
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 """What the loop knows about a task, from its start to its last report."""
 
 from gramway.engine.logits import Row
+from gramway.engine.prompt.tokens import PlacedTile
 from gramway.engine.scheduling.crew import Account
 from gramway.engine.scheduling.task import Ask, Feed, Task, Tasks
+from gramway.engine.vision import Encoded
 
 
 class Running:
@@ -14,6 +16,8 @@ class Running:
         self.drafted_from: int | None = None  # Where the slot's unverified tokens begin.
         # Whether its slot is in line with its tokens, and no other thread can change them.
         self.settled = False
+        self.next_tile: PlacedTile | None = None  # The first that its slot lacks,
+        self.encoded: Encoded | None = None  # and its embeddings, once they are ready.
         self.done = False
         self.error: Exception | None = None
         self._steps = task.run()

@@ -86,8 +86,8 @@ class Slots:
         """Note that the backend has run a chunk."""
         held, marks = self.held[chunk.slot], self._marks[chunk.slot]
         held.extend(chunk.tokens)
-        if len(held) in marks:
-            marks.remove(len(held))
+        if marks and min(marks) <= len(held):  # A tile that is fed whole may pass one.
+            marks -= {mark for mark in marks if mark <= len(held)}
             self._save(chunk.slot)
 
     def undo(self, chunk: Chunk) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gramway.engine.backend import Drafter
 from gramway.engine.logits import Row
+from gramway.engine.prompt.tokens import PlacedTile
 from gramway.protocol import Step
 
 
@@ -30,6 +31,7 @@ class Task(ABC):
 
     def __init__(self, tokens: list[int], owner: str, shared_prefix_length: int = 0) -> None:
         self.tokens = tokens  # What the slot should hold.
+        self.tiles: Sequence[PlacedTile] = ()  # Those of its images, in order.
         self.owner = owner  # It shares cached state only with its owner's tasks.
         self.shared_prefix_length = shared_prefix_length  # Later tasks will begin with these.
         self.first_row = len(tokens) - 1  # The first token whose logits are still wanted.

@@ -28,7 +28,8 @@ class Lookup:
         vocabulary, text = self._vocabulary, self._text
         for token in self._tokens[len(self._starts) :]:
             self._starts.append(len(text))
-            text += vocabulary.pieces[token]
+            if token >= 0:  # An image has no text, so it is never the token at a byte.
+                text += vocabulary.pieces[token]
         own = min(chosen - len(draft), LENGTHS[-1])  # How many of them are not the draft's.
         wanted = vocabulary.spell(draft[-chosen:])
         if own > 0:

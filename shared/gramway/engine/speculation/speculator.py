@@ -74,7 +74,8 @@ class Speculator:
         if mode in ("auto", "recall") and form.masks and self._most:
             self.recall = proposers.recalls.of(job.owner, [m.lowered.exact for m in form.masks])
         self._name = next((n for n in proposers.drafters if mode in ("auto", n)), "")
-        self._drafter = proposers.drafters.get(self._name)
+        has_images = any(turn.images for turn in job.turns)  # No drafter can see.
+        self._drafter = None if has_images else proposers.drafters.get(self._name)
         self._trial = TRIAL if mode in proposers.names else 0
         self._drafts = 0
         # By kind: how many guesses were right, of how many, as of which draft.

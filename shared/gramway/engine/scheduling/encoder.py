@@ -1,0 +1,96 @@
+"""Encode images beside the decode loop, so that no stream waits for one.
+
+An image is encoded only once a slot needs one of its tiles. So one that the prefix cache holds is
+never encoded at all. The latest results are kept too, for a prompt that differs before its image.
+"""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache
+
+from gramway.engine.prompt.tokens import Picture, PlacedTile
+from gramway.engine.vision import Encoded, Vision
+
+KEPT_BYTES = 256 << 20
+
+Key = tuple[str, bytes]  # The owner comes first, so that API keys share nothing.
+
+
+@dataclass(eq=False)
+class Encoding:
+    picture: Picture
+    tiles: list[Encoded] = field(default_factory=list)  # Those that are ready.
+    count: int | None = None  # Of all its tiles, once that is known.
+    error: Exception | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.tiles) == self.count
+
+    def tile(self, number: int) -> Encoded | None:
+        """None while it is not ready."""
+        if self.error:
+            raise self.error
+        return self.tiles[number] if number < len(self.tiles) else None
+
+
+class Encoder:
+    """Only the engine's thread calls its methods."""
+
+    def __init__(self, vision: Vision) -> None:
+        self._vision = vision
+        self._wanted: dict[Key, Encoding] = {}  # It is replaced, never changed.
+        self._kept: LRUCache[Key, list[Encoded]] = LRUCache(KEPT_BYTES, _size)
+        self._thread: threading.Thread | None = None
+
+    def want(self, tiles: Iterable[tuple[str, PlacedTile]]) -> list[Encoding]:
+        """Name each tile that a slot needs next, with its owner. Other work is given up."""
+        before, wanted, found = self._wanted, dict[Key, Encoding](), []
+        for owner, placed in tiles:
+            key = owner, placed.picture.key
+            wanted[key] = wanted.get(key) or before.get(key) or self._begin(key, placed.picture)
+            found.append(wanted[key])
+        self._wanted = wanted
+        for key, encoding in before.items():
+            if key not in wanted and encoding.is_whole and _size(encoding.tiles) <= KEPT_BYTES:
+                self._kept[key] = encoding.tiles
+        if self._next() and not (self._thread and self._thread.is_alive()):
+            # It ends when idle. OpenMP slows every pass for as long as a second team exists.
+            self._thread = threading.Thread(target=self._work, name="encoder")
+            self._thread.start()
+        return found
+
+    def close(self) -> None:
+        self._wanted = {}
+        if self._thread:
+            self._thread.join()
+
+    def _begin(self, key: Key, picture: Picture) -> Encoding:
+        return Encoding(picture, tiles := self._kept.get(key, []), len(tiles) or None)
+
+    def _next(self) -> Encoding | None:
+        unfinished = (each for each in self._wanted.values() if not each.is_whole)
+        return next((each for each in unfinished if not each.error), None)
+
+    def _work(self) -> None:
+        while encoding := self._next():
+            try:
+                self._encode(encoding)
+            except Exception as error:
+                encoding.error = error
+
+    def _encode(self, encoding: Encoding) -> None:
+        picture, low_detail = encoding.picture, encoding.picture.image.low_detail
+        layout = self._vision.lay_out(*picture.size, low_detail=low_detail)
+        encoding.count = sum(not isinstance(item, int) for item in layout)
+        for tile in self._vision.encode(picture.pixels(), low_detail=low_detail):
+            encoding.tiles.append(tile)
+            if encoding.is_whole or encoding not in self._wanted.values():
+                return
+        raise RuntimeError("The backend encoded fewer tiles than it laid out.")
+
+
+def _size(tiles: list[Encoded]) -> int:
+    return sum(tile.nbytes for tile in tiles)
