@@ -31,6 +31,7 @@ from gramway_gateway import (
     embeddings,
     errors,
     files,
+    messages,
     playground,
     responses,
     sse,
@@ -52,7 +53,7 @@ _OPEN = status.health, status.ready, playground.page, playground.asset
 _GUARDED = (
     *(chat.completions, *responses.ROUTES, check.check, decisions.system_one, decisions.decisions),
     *(*completions.ROUTES, *embeddings.ROUTES, *tokens.ROUTES, *files.ROUTES, *batches.ROUTES),
-    *(status.models, status.model, status.fleet, status.metrics),
+    *(*messages.ROUTES, status.models, status.model, status.fleet, status.metrics),
 )
 
 

@@ -1,4 +1,4 @@
-"""Server-sent events, with comments that keep a quiet stream open."""
+"""Server-sent events, with comments or pings that keep a quiet stream open."""
 
 import asyncio
 import time
@@ -14,7 +14,8 @@ from gramway_gateway import errors, observing
 
 KEEP_ALIVE = 10.0
 _TYPE = "text/event-stream"
-_COMMENT = {"type": "http.response.body", "body": b": keep-alive\n\n", "more_body": True}
+_COMMENT = b": keep-alive\n\n"
+_PING = b'event: ping\ndata: {"type": "ping"}\n\n'  # Anthropic's API has an event for this.
 
 
 class Named(NamedTuple):
@@ -37,9 +38,10 @@ def keeping_alive(app: ASGIApp) -> ASGIApp:
         sent, keeping = 0.0, None
 
         async def keep() -> None:
+            body = _PING if errors.is_for_messages(scope) else _COMMENT
             while True:
                 if (quiet := time.monotonic() - sent) >= KEEP_ALIVE:
-                    await note(_COMMENT)
+                    await note({"type": "http.response.body", "body": body, "more_body": True})
                 else:
                     await asyncio.sleep(KEEP_ALIVE - quiet)
 
