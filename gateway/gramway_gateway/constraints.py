@@ -9,6 +9,7 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import replace
 
 from gramway.errors import Code, GramwayError
+from gramway.malformed import whole_characters
 from gramway.protocol import Choice, Constraint, Gbnf, JsonSchema, Lark, Regex
 from gramway_gateway.refusals import invalid
 from gramway_gateway.routing import Routed
@@ -149,7 +150,8 @@ def formatted(field: str, format: ResponseFormat) -> JsonSchema | None:
 def _schema(raw: Raw, strict: bool = False) -> JsonSchema | None:
     source = bytes(raw)
     if source.startswith(b'"'):  # The schema's JSON, in a string.
-        return JsonSchema(msgspec.json.decode(source).removeprefix("\ufeff").encode(), strict)
+        source = msgspec.json.decode(source).removeprefix("\ufeff").encode()
+        return JsonSchema(whole_characters(source), strict)
     return None if source in (b"", b"null") else JsonSchema(source, strict)
 
 

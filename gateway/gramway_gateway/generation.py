@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -27,7 +27,7 @@ from gramway.protocol import (
 )
 from gramway_gateway import sse, wire
 from gramway_gateway.exchange import Exchange, first_event
-from gramway_gateway.refusals import invalid, refuse_unless_harmless, unsupported
+from gramway_gateway.refusals import invalid, refuse_unless_harmless
 from gramway_gateway.routing import origin_headers
 from gramway_gateway.settings import Rules
 from gramway_gateway.tools import Tooled
@@ -37,6 +37,7 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Factor = Annotated[float, Meta(ge=0.01, le=100)]
 Stop = Annotated[str, Meta(max_length=256)]
+Verbosity = Literal["low", "medium", "high"]
 
 _UNSUPPORTED = {
     "moderation": (),
@@ -45,23 +46,6 @@ _UNSUPPORTED = {
     "stop_token_ids": ([],),
 }
 _RESERVED_ARGUMENTS = {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token"}
-_TEXT_PARTS = {"text", "input_text", "output_text", "refusal", "reasoning_text"}
-
-
-class Part(Struct):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
-
-
-def texts(content: str | list[Part] | None, place: str) -> list[str]:
-    if not isinstance(content, list):
-        return [] if content is None else [content]
-    for index, part in enumerate(content):
-        if part.type not in _TEXT_PARTS or (part.text is None and part.refusal is None):
-            what = f"A part of type {part.type[:64]!r} with no text"
-            raise unsupported(f"{place}[{index}]", what)
-    return [part.text or part.refusal or "" for part in content]
 
 
 def token_details(usage: Usage) -> dict[str, int]:
@@ -110,10 +94,11 @@ class Generating(Tooled, kw_only=True):
     schema_in_prompt: bool | None = None
     confidence: bool | None = None
     speculation: Speculation | None = None
+    verbosity: Verbosity | None = None  # It has no effect.
     # Refused, unless they ask for nothing.
     moderation: Any = None
-    ignore_eos: Any = None
-    min_tokens: Any = None
+    ignore_eos: bool | None = None
+    min_tokens: int | None = None
     stop_token_ids: Any = None
     # Accepted, since they can't change the answer.
     user: Any = None
@@ -125,6 +110,9 @@ class Generating(Tooled, kw_only=True):
     @property
     def effort(self) -> Effort | None:
         return self.reasoning_effort or (self.reasoning.effort if self.reasoning else None)
+
+    def without_effect(self) -> list[str]:
+        return [] if self.verbosity in (None, "medium") else ["verbosity"]
 
     def generate(
         self, rules: Rules, turns: Iterable[Turn], limit_field: str, *, logprobs: bool

@@ -8,13 +8,16 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import asdict, replace
 
 from gramway.errors import Code, GramwayError
+from gramway.malformed import whole_characters
 from gramway.protocol import ANY_TEXT, JsonSchema, Lark, Regex, Tool, Tools
 from gramway_gateway import parameters
 from gramway_gateway.constraints import Constrained
-from gramway_gateway.refusals import invalid, unsupported
+from gramway_gateway.enums import unsupported_type
+from gramway_gateway.refusals import invalid
 from gramway_gateway.settings import Rules
 
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
+_TYPES = ("function", "custom")
 
 
 class Grammar(Struct, omit_defaults=True, kw_only=True):
@@ -112,18 +115,19 @@ class Tooled(Constrained, kw_only=True):
         choice = self.tool_choice or "auto"
         if isinstance(choice, str):
             return choice, None
-        if choice.type in ("function", "custom"):
+        if choice.type in _TYPES:
             return "named", [full_name(choice.flat().name, choice.namespace)]
         if choice.type != "allowed_tools":
-            raise unsupported("tool_choice", f"A tool_choice of type {choice.type[:64]!r}")
+            raise unsupported_type("tool_choice", choice.type, (*_TYPES, "allowed_tools"))
         allowed = choice.allowed_tools or choice
         if not allowed.mode or allowed.tools is None:
             raise invalid("tool_choice", "needs a mode and its tools")
         return allowed.mode, [full_name(each.flat().name, each.namespace) for each in allowed.tools]
 
     def _tool(self, place: str, member: Member, rules: Rules) -> Tool:
-        if member.type not in ("function", "custom"):
-            raise unsupported(place, f"A tool of type {member.type[:64]!r}")
+        if member.type not in _TYPES:
+            nested = ".tools[" in place
+            raise unsupported_type(place, member.type, _TYPES if nested else (*_TYPES, "namespace"))
         name = full_name(member.name, member.namespace)
         if not member.name or not _NAME.fullmatch(name):
             raise invalid(place, "needs a name of 1 to 128 letters, digits and _ . : / -")
@@ -133,7 +137,7 @@ class Tooled(Constrained, kw_only=True):
             source = parameters.schema(member.parameters)
             if not source and (member.strict or self.strict) and not rules.lenient:
                 raise invalid(place, "needs a JSON Schema object for its parameters")
-            input = JsonSchema(source or parameters.ANY, bool(member.strict))
+            input = JsonSchema(whole_characters(source or parameters.ANY), bool(member.strict))
         return Tool(name, member.description or "", self.settled(place, input, rules))
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from io import BytesIO
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 from urllib.parse import quote
 
 import msgspec
@@ -18,7 +18,7 @@ from msgspec import Raw, Struct
 
 from gramway import malformed
 from gramway.errors import Code, GramwayError
-from gramway_gateway import sse
+from gramway_gateway import enums, sse
 from gramway_gateway.constraints import FOREIGN_SPELLING, SPELLINGS, Constrained
 from gramway_gateway.context import Gateway, HttpRequest
 from gramway_gateway.exchange import Reply
@@ -36,17 +36,29 @@ _SPELLINGS = {name.replace("_", ""): name for name in SPELLINGS}
 T = TypeVar("T", bound=Struct)
 
 
+@runtime_checkable
+class _Announcing(Protocol):
+    def without_effect(self) -> list[str]:
+        """The known fields that this request has, and that can't do what they ask for."""
+
+
 async def read(request: HttpRequest, kind: type[T]) -> tuple[T, dict[str, str]]:
     """The body, and the header that names the fields which were ignored."""
     return parse(await content(request), kind)
 
 
 async def content(request: HttpRequest) -> bytes:
-    """The body's bytes, decompressed. TypeSafe's client compresses all but small ones."""
-    data, limit = await request.body(), Gateway.of(request).settings.limits.max_body_bytes
+    """The bytes of a body that should be JSON."""
+    data = await decompressed(request)
     if request.content_type[0] == "multipart/form-data":
-        message = "Images and other attachments are not supported. Send JSON alone."
+        message = "This route takes no form. Send JSON, with any image or PDF in a data URL."
         raise GramwayError(Code.UNSUPPORTED_FIELD, message)
+    return data
+
+
+async def decompressed(request: HttpRequest) -> bytes:
+    """TypeSafe's client compresses all but small bodies."""
+    data, limit = await request.body(), Gateway.of(request).settings.limits.max_body_bytes
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding == "identity":
         return data
@@ -68,21 +80,27 @@ def respond(reply: Reply) -> Response[Any]:
 
 
 def parse(data: bytes, kind: type[T]) -> tuple[T, dict[str, str]]:
+    """A number or a boolean may be in quotes, where its field takes no string."""
+    data = malformed.whole_characters(data.removeprefix(codecs.BOM_UTF8))
     try:
-        text = data.decode("utf-8-sig")
+        text = data.decode()
         fields = msgspec.json.decode(text, type=dict[str, Raw])
         if len(fields) > MAX_FIELDS:
             raise GramwayError(Code.LIMIT_EXCEEDED, f"The request has over {MAX_FIELDS} fields.")
         unknown = [name for name in fields if name not in kind.__struct_fields__]
         if issubclass(kind, Constrained):
             _refuse_near_misses(name for name in unknown if bytes(fields[name]) != b"null")
-        return msgspec.json.decode(text, type=kind), listing("x-gramway-ignored", unknown)
+        body = msgspec.json.decode(text, type=kind, strict=False)
+        idle: list[str] = body.without_effect() if isinstance(body, _Announcing) else []
+        return body, listing("x-gramway-ignored", [*idle, *unknown])
     except msgspec.ValidationError as error:
+        if refusal := enums.explained(error, data, kind):
+            raise refusal from None
         place = re.search(r"at `\$\.(.*)`$|missing required field `(\w+)`$", str(error))
         field = place and (place[1] or place[2])
         raise GramwayError(Code.INVALID_REQUEST, f"{str(error)[:500]}.", field) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        where, reason = malformed.explain(data.removeprefix(codecs.BOM_UTF8), error)
+        where, reason = malformed.explain(data, error)
         message = f"The body is not JSON in UTF-8, at {where}: {reason}."
         raise GramwayError(Code.INVALID_REQUEST, message) from None
     except RecursionError:

@@ -1,4 +1,4 @@
-"""Say where a text stops being JSON, by line and column."""
+"""Say where a text stops being JSON, by line and column. Mend the one slip that has a cure."""
 
 import re
 from typing import Any
@@ -8,6 +8,9 @@ import msgspec
 _BYTE = re.compile(r" \(byte (\d+)\)$")
 # Escapes are passed over whole. The group is half a surrogate pair that stands alone.
 _ESCAPE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_HALF = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 
 
 class JsonError(ValueError):
@@ -23,6 +26,18 @@ def decode(text: str, kind: Any = Any, first_line: int = 1) -> Any:
     except msgspec.DecodeError as error:
         place, reason = explain(text.encode(), error, first_line)
         raise JsonError(f"{place}: It is malformed JSON ({reason}).") from None
+
+
+def whole_characters(json: bytes) -> bytes:
+    """JSON with U+FFFD for each half of a surrogate pair that stands alone. Its length is the same.
+
+    JavaScript makes such a half when it cuts a string inside an emoji.
+    """
+    if b"\xff" in json or not _SURROGATE.search(json):  # UTF-8 never has that byte.
+        return json
+    # With the escaped backslashes out of the way, each one that is left begins an escape.
+    unambiguous = json.replace(b"\\\\", b"\xff")
+    return _HALF.sub(rb"\\ufffd", unambiguous).replace(b"\xff", b"\\\\")
 
 
 def line_and_column(before: str, first_line: int = 1) -> str:

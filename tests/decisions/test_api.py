@@ -213,7 +213,7 @@ INVALID, LIMIT, UNSUPPORTED = "invalid_request", "limit_exceeded", "unsupported_
         (asking(URGENCY, criteria=["a", " "]), INVALID, "blank level"),
         (asking(URGENCY, criteria=list(map(str, range(27)))), LIMIT, "--max-levels"),
         (asking(URGENCY, criteria={"a": None}), INVALID, "must be a list"),
-        ({"assets": {"a": {}}}, UNSUPPORTED, "assets"),
+        ({"assets": {"a": {}}}, INVALID, "assets.a needs data_base64"),
         ({"temperature": 0}, INVALID, "temperature"),
         ({"prompt_format_version": 3}, INVALID, "is version 1, not 3"),
         ({"state": "s" * 5000}, "context_length_exceeded", "--context"),
@@ -229,7 +229,7 @@ def test_a_refusal_names_its_cause(scripted, fields, code, cause):
     ("fields", "cause"),
     [
         *(({"input": v}, "blank") for v in (" ", [], [{"role": "system", "content": []}])),
-        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input_image"),
+        ({"input": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "input_audio"),
         ({"input": [{"content": "hi"}]}, "needs role"),
         ({"questions": []}, "at least one question"),
         (openai_choice("a"), "at least 2 options"),
@@ -269,7 +269,7 @@ def test_typesafes_client_compresses_and_sees_errors(scripted):
     )
     assert packed.raw_http_response.request.headers["content-encoding"] == "zstd"
     assert packed.answers == plain.answers
-    with pytest.raises(typesafe_sdk.TypeSafeError, match="Images and other attachments"):
+    with pytest.raises(typesafe_sdk.TypeSafeError, match="is a damaged PNG"):
         typesafe(scripted).system_one(typesafe_sdk.Image(b"\x89PNG\r\n\x1a\n"), {"q": REFUND})
 
 

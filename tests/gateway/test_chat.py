@@ -86,7 +86,7 @@ def test_a_schemas_numbers_reach_the_mask_as_written(scripted):
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]},
             400,
-            "unsupported_field",
+            "invalid_request",
             "messages[0].content[0]",
         ),
         (
@@ -101,9 +101,9 @@ def test_a_schemas_numbers_reach_the_mask_as_written(scripted):
             "context_length_exceeded",
             "messages",
         ),
-        ({"user": "x" * 9_000_000}, 413, "request_too_large", None),
+        ({"user": "x" * 34_000_000}, 413, "request_too_large", None),
         ({"functions": [{"name": "f"}]}, 400, "unsupported_field", "functions"),
-        ({"continue_final_message": True}, 400, "unsupported_field", "continue_final_message"),
+        ({"continue_final_message": True}, 400, "invalid_request", "continue_final_message"),
         (
             {"chat_template_kwargs": {"a": json.loads("[" * 600 + "]" * 600)}},
             400,

@@ -73,7 +73,6 @@ def test_a_check_points_at_what_no_draft_knows(scripted):
         ('{"type": "strng"}', '#/type: "strng" is not one of'),
         ('{"type": ["string", "nul"]}', '#/type/1: "nul" is not one of'),
         ('{"type": "string",}', "line 1, column 19: it is malformed JSON (trailing comma"),
-        (r'{"const": "\uD800"}', "half a surrogate pair"),
     ],
 )
 def test_a_slip_in_a_schema_is_named(scripted, schema, cause):

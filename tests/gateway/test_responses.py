@@ -181,7 +181,7 @@ def test_the_replay_key_can_be_rotated(thinker):
         ({"input": [{"role": "user"}]}, 400, "invalid_request", "input[0].content"),
         ({"input": [{"type": "web_search_call"}]}, 400, "unsupported_field", "input[0]"),
         (
-            {"input": [{"role": "user", "content": [{"type": "input_image"}]}]},
+            {"input": [{"role": "user", "content": [{"type": "input_audio"}]}]},
             400,
             "unsupported_field",
             "input[0].content[0]",

@@ -7,8 +7,11 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from gramway.errors import Code, GramwayError
+from gramway.malformed import whole_characters
 from gramway.protocol import CUSTOM_PARAMETER, Call, Generate, Turn
-from gramway_gateway.generation import Count, Generating, Part, texts
+from gramway_gateway.generation import Count, Generating
+from gramway_gateway.media.attachment import with_parts
+from gramway_gateway.parts import Part, read_parts
 from gramway_gateway.refusals import invalid, refuse_unless_harmless, unsupported
 from gramway_gateway.settings import Rules
 
@@ -16,10 +19,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "functions": ([],),
     "function_call": ("none", "auto"),
     "modalities": (["text"],),
-    "verbosity": ("medium",),
     **dict.fromkeys(("audio", "web_search_options"), ()),
-    "continue_final_message": (False,),
-    "add_generation_prompt": (True,),
 }
 
 
@@ -46,7 +46,7 @@ class ToolCall(Struct):
             raise invalid(place, "needs a function")
         given = self.function.arguments or {}
         arguments = given.encode() if isinstance(given, str) else msgspec.json.encode(given)
-        return Call(self.id, self.function.name, arguments)
+        return Call(self.id, self.function.name, whole_characters(arguments))
 
 
 class Message(Struct):
@@ -65,20 +65,23 @@ class Message(Struct):
         for name in ("function_call", "audio"):
             if getattr(self, name):
                 raise unsupported(f"{place}.{name}", name)
-        content = "\n".join(texts(self.content, f"{place}.content"))
+        is_assistant = self.role == "assistant"
+        parts = read_parts(self.content, f"{place}.content", may_attach=not is_assistant)
         if self.role == "assistant":
             numbered = enumerate(self.tool_calls or ())
             calls = tuple(each.call(f"{place}.tool_calls[{index}]") for index, each in numbered)
-            return Turn("assistant", content, self.name, self.reasoning_content or "", calls)
+            thinking = self.reasoning_content or ""
+            return with_parts(Turn("assistant", "", self.name, thinking, calls), parts)
         if self.tool_calls:
             raise invalid(f"{place}.tool_calls", "belongs in an assistant's message")
         if self.content is None:
             raise invalid(f"{place}.content", "is missing")
         if self.role != "tool":
-            return Turn("system" if self.role == "developer" else self.role, content, self.name)
+            turn = Turn("system" if self.role == "developer" else self.role, "", self.name)
+            return with_parts(turn, parts)
         if self.tool_call_id is None:
             raise invalid(f"{place}.tool_call_id", "is missing")
-        return Turn("tool", content, answers=self.tool_call_id)
+        return with_parts(Turn("tool", "", answers=self.tool_call_id), parts)
 
 
 class StreamOptions(Struct):
@@ -92,15 +95,14 @@ class ChatRequest(Generating, kw_only=True):
     max_tokens: Count | None = None
     n: Annotated[int, Meta(ge=1)] | None = None
     logprobs: bool | None = None
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None  # vLLM's clients set it to the opposite of that.
     # Refused, unless they ask for nothing.
     functions: Any = None
     function_call: Any = None
     modalities: Any = None
-    verbosity: Any = None
     audio: Any = None
     web_search_options: Any = None
-    continue_final_message: Any = None
-    add_generation_prompt: Any = None
     # Accepted, since they can't change the answer.
     metadata: Any = None
     store: Any = None
@@ -118,4 +120,18 @@ class ChatRequest(Generating, kw_only=True):
         turns = (message.turn(f"messages[{i}]") for i, message in enumerate(self.messages))
         limit = "max_tokens" if self.max_completion_tokens is None else "max_completion_tokens"
         job = self.generate(rules, turns, limit, logprobs=bool(self.logprobs))
-        return replace(job, n=self.n or 1)
+        return replace(job, n=self.n or 1, continues=self._continues())
+
+    def _continues(self) -> bool:
+        field, last = "continue_final_message", self.messages[-1]
+        if not self.continue_final_message:
+            if self.add_generation_prompt is False:
+                raise unsupported("add_generation_prompt", f"False without {field}")
+            return False
+        if self.add_generation_prompt:
+            raise invalid("add_generation_prompt", f"can't be true with {field}")
+        if last.role != "assistant":
+            raise invalid(field, f"needs the last message's role to be assistant, not {last.role}")
+        if last.tool_calls:
+            raise invalid(field, "can't continue a message that has tool_calls")
+        return True

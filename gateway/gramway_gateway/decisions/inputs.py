@@ -6,16 +6,18 @@ These items are spelled like a response's, but a part may hold JSON, and they be
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gramway.errors import Code, GramwayError
+from gramway_gateway.decisions.attached import Attached
 from gramway_gateway.decisions.questions import Content, as_text, is_blank
+from gramway_gateway.enums import unsupported_type
+from gramway_gateway.parts import IMAGE_TYPES
+from gramway_gateway.parts import Part as MessagePart
 from gramway_gateway.refusals import invalid
 
 
-class Part(Struct):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
+class Part(MessagePart, kw_only=True):
     data: dict[str, Any] | list[Any] | None = None
 
     def content(self, field: str) -> Content:
@@ -26,14 +28,28 @@ class Part(Struct):
             "input_json": self.data,
         }
         if self.type not in known:
-            message = f"A part of type {self.type[:64]!r} is not supported. Send text or JSON."
-            raise GramwayError(Code.UNSUPPORTED_FIELD, message, field)
+            raise unsupported_type(field, self.type, (*known, "input_image", "input_file"))
         if known[self.type] is None:
             raise invalid(field, "has no content")
         return known[self.type]
 
 
 Parts = str | list[Part]
+
+
+def detached(given: Parts, field: str, attached: Attached) -> Parts:
+    """The parts with a label in place of each image and PDF."""
+    if isinstance(given, str):
+        return given
+    kept = []
+    for index, part in enumerate(given):
+        if not part.attaches:
+            kept.append(part)
+            continue
+        noun = "image" if part.type in IMAGE_TYPES else "file"
+        label = attached.add(part.attached(f"{field}[{index}]"), noun)
+        kept.append(Part(type="input_text", text=label))
+    return kept
 
 
 def joined(parts: Parts, field: str) -> Content:
@@ -66,10 +82,15 @@ class Item(Struct):
     input: str | None = None
     output: Parts | None = None
 
+    def detached(self, field: str, attached: Attached) -> "Item":
+        name = "content" if self.type == "message" else "output"
+        if (given := getattr(self, name)) is None:
+            return self
+        return replace(self, **{name: detached(given, f"{field}.{name}", attached)})
+
     def shown(self, field: str) -> dict[str, Content]:
         if self.type not in _ITEMS:
-            message = f"An item of type {self.type[:64]!r} is not supported."
-            raise GramwayError(Code.UNSUPPORTED_FIELD, message, field)
+            raise unsupported_type(field, self.type, _ITEMS)
         values = {name: getattr(self, name) for name in _ITEMS[self.type]}
         for name, value in values.items():
             if value is None:

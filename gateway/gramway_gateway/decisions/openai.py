@@ -1,13 +1,15 @@
 """A decision in OpenAI's shape."""
 
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gramway import probabilities
 from gramway.limits import RequestLimits
 from gramway.protocol import Decided
-from gramway_gateway.decisions.inputs import Item, Parts, joined, state_of
+from gramway_gateway.decisions.attached import Attached
+from gramway_gateway.decisions.inputs import Item, Parts, detached, joined, state_of
 from gramway_gateway.decisions.questions import (
     Answer,
     Asked,
@@ -19,11 +21,16 @@ from gramway_gateway.decisions.questions import (
     is_blank,
 )
 from gramway_gateway.decisions.request import Deciding
+from gramway_gateway.refusals import invalid
 
 
 class _Question(Struct, kw_only=True, tag_field="type", forbid_unknown_fields=True):
     instructions: Parts
     name: str | None = None
+
+    def detached(self, index: int, attached: Attached) -> Self:
+        field = f"questions[{index}].instructions"
+        return replace(self, instructions=detached(self.instructions, field, attached))
 
     def asking(self, index: int, options: str, limits: RequestLimits) -> Asking:
         instructions = joined(self.instructions, f"questions[{index}].instructions")
@@ -40,8 +47,13 @@ class Predicate(_Question, tag="predicate"):
 
 
 class Value(Struct, forbid_unknown_fields=True):
-    value: Key
+    value: Key | int  # A number is refused. Without it here, 0 and 1 would be read as booleans.
     description: str | None = None
+
+    def key(self, place: str) -> Key:
+        if not isinstance(self.value, Key):
+            raise invalid(f"{place}.value", "must be a string or a boolean")
+        return self.value
 
 
 class Choice(_Question, tag="choice"):
@@ -49,7 +61,8 @@ class Choice(_Question, tag="choice"):
     multiple: bool = False
 
     def asked(self, index: int, limits: RequestLimits) -> Asked:
-        options = [(choice.value, choice.description) for choice in self.choices]
+        place = f"questions[{index}].choices"
+        options = [(c.key(f"{place}[{i}]"), c.description) for i, c in enumerate(self.choices)]
         return self.asking(index, "choices", limits).choice(
             options, fewest=2, multiple=self.multiple
         )
@@ -101,6 +114,13 @@ class DecisionRequest(Deciding, kw_only=True):
     prompt_cache_key: Any = None
     prompt_cache_options: Any = None
     safety_identifier: Any = None
+
+    def detached(self, attached: Attached, limits: RequestLimits) -> Self:
+        input = self.input
+        if not isinstance(input, str):
+            input = [item.detached(f"input[{i}]", attached) for i, item in enumerate(input)]
+        questions = [each.detached(i, attached) for i, each in enumerate(self.questions)]
+        return replace(self, input=input, questions=questions)
 
     def subject(self) -> tuple[str, Content]:
         return "input", state_of(self.input)

@@ -1,8 +1,9 @@
 """What the two spellings of a decision have in common."""
 
 import json
+import sys
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec import Meta
@@ -11,6 +12,7 @@ from gramway.calibration import Calibration
 from gramway.errors import Code, GramwayError
 from gramway.limits import RequestLimits
 from gramway.protocol import Calibrated, Decide, Decided, WorkerInfo
+from gramway_gateway.decisions.attached import Attached
 from gramway_gateway.decisions.questions import Asked, Content, is_blank
 from gramway_gateway.refusals import invalid
 from gramway_gateway.routing import Route, Routed
@@ -21,7 +23,7 @@ MAX_DEPTH = 64
 class Deciding(Routed, kw_only=True):
     kind = "decisions"
 
-    temperature: Annotated[float, Meta(gt=0)] | None = None
+    temperature: Annotated[float, Meta(gt=0, le=sys.float_info.max)] | None = None
     list_options: bool | None = None
     prompt_format_version: Annotated[int, Meta(ge=0, le=2**31)] | None = None
     calibration: dict[str, Any] | bool | None = None  # A file's content, or false for none at all.
@@ -45,6 +47,10 @@ class Deciding(Routed, kw_only=True):
             raise invalid("calibration", f"{problem}. Run `gramway calibrate` on this model")
         return Routed(model=route.model, weights=carried.weights).route(route.workers)
 
+    def detached(self, attached: Attached, limits: RequestLimits) -> Self:
+        """The request with only text and JSON. Its images and PDFs are added to `attached`."""
+        raise NotImplementedError
+
     def subject(self) -> tuple[str, Content]:
         """The field that holds the state, and the state."""
         raise NotImplementedError
@@ -56,9 +62,9 @@ class Deciding(Routed, kw_only=True):
         """The answers and the usage."""
         raise NotImplementedError
 
-    def job(self, asked: list[Asked]) -> Decide:
+    def job(self, asked: list[Asked], *, has_attachments: bool = False) -> Decide:
         field, state = self.subject()
-        if is_blank(state):
+        if is_blank(state) and not has_attachments:
             raise GramwayError(Code.INVALID_REQUEST, f"The {field} is blank.", field)
         questions = tuple(question for each in asked for question in each.questions)
         version = self.prompt_format_version
@@ -70,8 +76,14 @@ class Deciding(Routed, kw_only=True):
             version, fits = carried.prompt_format_version, tuple(map(carried.of, questions))
         elif self.calibration is False:
             fits = (None,) * len(questions)
-        encoded = msgspec.json.encode(state)
-        return Decide(encoded, questions, self.temperature, self.list_options, version, fits)
+        return Decide(
+            msgspec.json.encode("" if is_blank(state) else state),
+            questions,
+            temperature=self.temperature,
+            list_options=self.list_options,
+            prompt_format_version=version,
+            calibration=fits,
+        )
 
 
 def refuse_unreadable(body: bytes) -> None:

@@ -6,10 +6,12 @@ import msgspec
 from multipart import MultipartError, MultipartSegment, PushMultipartParser
 
 from gramway.errors import Code, GramwayError
+from gramway_gateway import enums
 from gramway_gateway.context import HttpRequest
-from gramway_gateway.files.record import ExpiresAfter
+from gramway_gateway.files.record import ExpiresAfter, Purpose
 from gramway_gateway.refusals import invalid
 
+PURPOSES: tuple[Purpose, ...] = ("batch", "vision", "user_data")
 MAX_PARTS = 16
 MAX_REST = 1 << 16  # Bytes of the form besides the file.
 
@@ -37,9 +39,15 @@ class Form:
                 self._fields[part] = (self._fields.get(part, b"") + event)[:MAX_REST]
         if self.filename is None:
             raise invalid("file", "is missing")
-        if self._fields.get("purpose") != b"batch":
-            raise invalid("purpose", 'must be "batch", since only batches use files')
+        self.purpose()
         self.expiry()
+
+    def purpose(self) -> Purpose:
+        given = self._fields.get("purpose", b"").decode(errors="replace")
+        for purpose in PURPOSES:
+            if given == purpose:
+                return purpose
+        raise enums.wrong_value("purpose", given, PURPOSES)
 
     def expiry(self) -> ExpiresAfter | None:
         keys = {f"expires_after[{key}]": key for key in ExpiresAfter.__struct_fields__}
@@ -47,6 +55,7 @@ class Form:
         if any(name not in keys for name in names):
             raise invalid("expires_after", f"must be sent as two fields, {' and '.join(keys)}")
         given = {keys[name]: self._fields[name].decode(errors="replace") for name in names}
+        enums.require("expires_after.anchor", given.get("anchor", "created_at"), ["created_at"])
         try:
             return msgspec.convert(given, ExpiresAfter, strict=False) if given else None
         except msgspec.ValidationError as error:

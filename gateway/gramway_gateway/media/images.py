@@ -33,12 +33,12 @@ _TURNS = {
 def read(data: bytes, limits: RequestLimits, *, low_detail: bool) -> Image:
     """A picture that needs no change keeps its bytes."""
     file = PIL.Image.open(BytesIO(data), formats=FORMATS)  # This reads only the header.
-    refuse_too_large(*file.size, limits)
+    refuse_too_large(file.size, limits)
     is_jpeg = file.format not in ("PNG", "WEBP")  # Pillow calls a phone's JPEG "MPO".
     if not is_jpeg and getattr(file, "is_animated", False):
         raise unreadable("is an animation. Send one frame of it")
-    scale = min(1, largest_scale(*file.size, limits, low_detail=low_detail))
-    size = scaled(*file.size, scale)
+    scale = min(1, largest_scale(file.size, limits, low_detail=low_detail))
+    size = scaled(file.size, scale)
     file.draft(None, size)  # A JPEG can be decoded at a half, a quarter or an eighth of its size.
     file.load()
     turn, pixels = _turn(file), _opaque(file)
@@ -50,21 +50,23 @@ def read(data: bytes, limits: RequestLimits, *, low_detail: bool) -> Image:
     return saved(pixels, lossless=not is_jpeg, low_detail=low_detail)
 
 
-def refuse_too_large(width: int, height: int, limits: RequestLimits) -> None:
+def refuse_too_large(size: tuple[int, int], limits: RequestLimits) -> None:
+    width, height = size
     if width * height > limits.max_image_pixels:
         problem = f"has a picture of {width:,} by {height:,} pixels"
         most = f"the most is {limits.max_image_pixels:,} in all"
         raise over_limit(f"{problem}, and {most}", "--max-image-pixels")
 
 
-def largest_scale(width: float, height: float, limits: RequestLimits, *, low_detail: bool) -> float:
+def largest_scale(size: tuple[float, float], limits: RequestLimits, *, low_detail: bool) -> float:
     """The area is bounded more tightly than the sides, so that a long receipt stays legible."""
     side = LOW_DETAIL_SIDE if low_detail else LONGEST_SIDE
-    return min(side / max(width, height), math.sqrt(limits.shrink_to_pixels / (width * height)))
+    return min(side / max(size), math.sqrt(limits.shrink_to_pixels / math.prod(size)))
 
 
-def scaled(width: float, height: float, scale: float) -> tuple[int, int]:
+def scaled(size: tuple[float, float], scale: float) -> tuple[int, int]:
     """It rounds down, unless that would only be for a float's error."""
+    width, height = size
     return max(1, int(width * scale + 1e-9)), max(1, int(height * scale + 1e-9))
 
 

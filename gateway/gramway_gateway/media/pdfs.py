@@ -70,10 +70,10 @@ def _picture(
     with closing(pdf[index]) as page:
         embedded = list(page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
         for each in embedded:
-            images.refuse_too_large(*each.get_px_size(), limits)
-        largest = images.largest_scale(*page.get_size(), limits, low_detail=low_detail)
+            images.refuse_too_large(each.get_px_size(), limits)
+        largest = images.largest_scale(page.get_size(), limits, low_detail=low_detail)
         scale = min(DOTS_PER_INCH / _POINTS_PER_INCH, largest)
-        size = images.scaled(*page.get_size(), scale)
+        size = images.scaled(page.get_size(), scale)
         pixels = page.render(scale).to_pil().crop((0, 0, *size)).convert("RGB")  # It rounds up.
         if pixels.getcolors(1) is None:  # It has more than one colour.
             return images.saved(pixels, lossless=True, low_detail=low_detail)

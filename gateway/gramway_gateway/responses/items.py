@@ -1,8 +1,6 @@
-"""Items: read from a request into the shapes that the API returns, and from those into turns."""
+"""Read a request's items into the shapes that the API returns, which are also those stored."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import groupby
 from typing import Any, Literal
 from uuid import uuid4
 
@@ -10,15 +8,17 @@ import msgspec
 from msgspec import Struct
 
 from gramway.errors import Code, GramwayError
-from gramway.protocol import CUSTOM_PARAMETER, Call, Turn
 from gramway_gateway.context import Gateway
-from gramway_gateway.generation import Part, texts
-from gramway_gateway.refusals import invalid, unsupported
+from gramway_gateway.enums import unsupported_type
+from gramway_gateway.media.attachment import Attachment, FileId
+from gramway_gateway.media.sources import is_web_url
+from gramway_gateway.parts import IMAGE_TYPES, Part, Source, read_parts
+from gramway_gateway.refusals import invalid
 from gramway_gateway.responses import stored
 from gramway_gateway.responses.replay import Replay
-from gramway_gateway.tools import full_name
 
 Item = dict[str, Any]
+Context = dict[str, Item]  # In order, each under the name that a refusal would give it.
 
 PREFIXES = {
     "message": "msg",
@@ -80,7 +80,7 @@ class Inputs:
                 raise GramwayError(Code.RESPONSE_NOT_FOUND, message, f"{place}.id")
             case "message":
                 kind = "output_text" if given.role == "assistant" else "input_text"
-                parts = [part(kind, text) for text in texts(given.content, f"{place}.content")]
+                parts = _parts(given.content, f"{place}.content", kind)
                 fields = needed("role", "content") | {"content": parts}
             case "reasoning":
                 fields = {"summary": [], "content": await self._thinking(given, place)}
@@ -88,10 +88,14 @@ class Inputs:
                 fields = needed("call_id", "name", INPUT_FIELDS[type])
                 fields |= {"namespace": given.namespace} if given.namespace else {}
             case "function_call_output" | "custom_tool_call_output":
-                output = "\n".join(texts(given.output, f"{place}.output"))
-                fields = needed("call_id", "output") | {"output": output}
+                fields = needed("output") | {"output": _output(given.output, f"{place}.output")}
+                if given.call_id is not None or type == "custom_tool_call_output":
+                    fields |= needed("call_id")
+                else:  # Then these say which call it answers.
+                    fields |= {"name": given.name} if given.name else {}
+                    fields |= {"namespace": given.namespace} if given.namespace else {}
             case _:
-                raise unsupported(place, f"An item of type {type[:64]!r}")
+                raise unsupported_type(place, type, (*PREFIXES, "item_reference"))
         id = given.id or new_id(type)
         return {"id": id, "type": type, "status": "completed", **fields}
 
@@ -100,7 +104,7 @@ class Inputs:
             text = await self._replay.open(given.encrypted_content, f"{place}.encrypted_content")
             return [part("reasoning_text", text)]
         if given.content:
-            return [part("reasoning_text", t) for t in texts(given.content, f"{place}.content")]
+            return _parts(given.content, f"{place}.content", "reasoning_text")
         earlier = await self._referenced(given.id or "")
         return earlier["content"] if earlier and earlier["type"] == "reasoning" else []
 
@@ -123,33 +127,31 @@ class Inputs:
         return item
 
 
-def turns(instructions: str | None, items: Iterable[Item]) -> Iterator[Turn]:
-    """Adjacent items of the assistant make one turn, and so do those of the system."""
-    if instructions:
-        items = [{"type": "message", "role": "system", "content": [part("", instructions)]}, *items]
-    for role, run in groupby(items, _role):
-        alike = list(run)
-        if role == "tool":
-            yield from (Turn(role, item["output"], answers=item["call_id"]) for item in alike)
-        elif role == "user":
-            yield from (Turn(role, _text([item], "message")) for item in alike)
-        else:
-            calls = tuple(_call(item) for item in alike if item["type"] in INPUT_FIELDS)
-            yield Turn(role, _text(alike, "message"), None, _text(alike, "reasoning"), calls)
+def _parts(content: str | list[Part] | None, place: str, text_type: str) -> list[Item]:
+    given = [Part(type="text", text=content)] if isinstance(content, str) else content or []
+    found = read_parts(given, place, may_attach=text_type == "input_text")
+    return [
+        part(text_type, each) if isinstance(each, str) else _attached(written, each)
+        for written, each in zip(given, found, strict=True)
+    ]
 
 
-def _role(item: Item) -> Literal["system", "user", "assistant", "tool"]:
-    role = item.get("role", "tool" if "output" in item else "assistant")
-    return "system" if role == "developer" else role
+def _output(output: str | list[Part] | None, place: str) -> str | list[Item]:
+    parts = _parts(output, place, "input_text")
+    only_text = all("text" in each for each in parts)
+    return "\n".join(each["text"] for each in parts) if only_text else parts
 
 
-def _text(items: list[Item], type: str) -> str:
-    contents = (item["content"] for item in items if item["type"] == type)
-    return "\n\n".join("\n".join(each["text"] for each in content) for content in contents)
-
-
-def _call(item: Item) -> Call:
-    name = full_name(item["name"], item.get("namespace"))
-    if item["type"] == "function_call":
-        return Call(item["call_id"], name, item["arguments"].encode())
-    return Call(item["call_id"], name, msgspec.json.encode({CUSTOM_PARAMETER: item["input"]}))
+def _attached(written: Part, attachment: Attachment) -> Item:
+    source, nested = attachment.source, written.file or written.image_url
+    details = nested if isinstance(nested, Source) else written
+    detail = details.detail or written.detail or "auto"
+    if written.type in IMAGE_TYPES:
+        stored_part, field = {"type": "input_image", "detail": detail}, "image_url"
+    else:
+        stored_part = {"type": "input_file", "detail": "high" if detail == "original" else detail}
+        stored_part |= {"filename": details.filename} if details.filename else {}
+        field = "file_url" if isinstance(source, str) and is_web_url(source) else "file_data"
+    if isinstance(source, FileId):
+        return stored_part | {"file_id": source.id}
+    return {**stored_part, field: source}

@@ -1,7 +1,7 @@
 """A Responses request: the job that it asks for, and the fields that its response repeats."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -10,10 +10,10 @@ from gramway.errors import GramwayError
 from gramway.protocol import Constraint, Generate, JsonSchema
 from gramway_gateway.constraints import ResponseFormat, formatted
 from gramway_gateway.context import Gateway
-from gramway_gateway.generation import Count, Generating
-from gramway_gateway.refusals import invalid, refuse_unless_harmless, unsupported
-from gramway_gateway.responses import items, stored
-from gramway_gateway.responses.items import InputItem, Inputs, Item
+from gramway_gateway.generation import Count, Generating, Verbosity
+from gramway_gateway.refusals import invalid, refuse_unless_harmless
+from gramway_gateway.responses import conversation, items, stored
+from gramway_gateway.responses.items import Context, InputItem, Inputs
 from gramway_gateway.tools import Member, ToolChoice
 
 _UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -26,7 +26,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 
 class Text(Struct, forbid_unknown_fields=True):
     format: ResponseFormat | None = None
-    verbosity: str | None = None
+    verbosity: Verbosity | None = None  # It has no effect.
 
 
 class ResponsesRequest(Generating, kw_only=True):
@@ -43,8 +43,8 @@ class ResponsesRequest(Generating, kw_only=True):
     conversation: Any = None
     prompt: Any = None
     context_management: Any = None
-    truncation: Any = None
-    n: Any = None
+    truncation: Literal["auto", "disabled"] | None = None
+    n: int | None = None
     # Accepted, since they can't change the answer.
     max_tool_calls: Any = None  # It counts built-in tools only.
     stream_options: Any = None
@@ -62,36 +62,40 @@ class ResponsesRequest(Generating, kw_only=True):
     def seals(self) -> bool:
         return not self.stores or "reasoning.encrypted_content" in (self.include or ())
 
-    async def context(self, gateway: Gateway) -> list[Item]:
+    def without_effect(self) -> list[str]:
+        asks = self.text and self.text.verbosity not in (None, "medium")
+        return [*super().without_effect(), *(["text.verbosity"] if asks else [])]
+
+    async def context(self, gateway: Gateway) -> Context:
         """Every item that the model is to see, those of earlier responses first."""
-        context: list[Item] = []
+        context: Context = {}
         if self.previous_response_id:
             try:
-                context += await stored.conversation(gateway.store, self.previous_response_id)
+                earlier = await stored.conversation(gateway.store, self.previous_response_id)
             except GramwayError as error:
                 error.param = "previous_response_id"
                 raise
+            context = {f"previous_response_id.items[{i}]": item for i, item in enumerate(earlier)}
         given, inputs = self.input, Inputs(gateway)
         if isinstance(given, str):
             given = [InputItem(role="user", content=given)]
-        ids = {item["id"] for item in context}
+        ids = {item["id"] for item in context.values()}
         for index, each in enumerate(given or ()):
-            context.append(item := await inputs.read(each, f"input[{index}]"))
+            place = f"input[{index}]"
+            context[place] = item = await inputs.read(each, place)
             if item["id"] in ids:  # Pages of items are found by id.
-                context[-1] = item | {"id": items.new_id(item["type"])}
+                context[place] = item | {"id": items.new_id(item["type"])}
             ids.add(item["id"])
         if not context and not self.instructions:
             raise invalid("input", "is missing")
         return context
 
-    def job(self, gateway: Gateway, context: list[Item]) -> Generate:
+    def job(self, gateway: Gateway, context: Context) -> Generate:
         refuse_unless_harmless(self, _UNSUPPORTED)
-        if self.text and self.text.verbosity not in (None, "medium"):
-            raise unsupported("text.verbosity", "verbosity")
         if self.background and not self.stores:
             raise invalid("background", "needs store: true")
         logprobs = bool(self.top_logprobs) or "message.output_text.logprobs" in (self.include or ())
-        turns = items.turns(self.instructions, context)
+        turns = conversation.turns(self.instructions, context)
         return self.generate(gateway.settings.rules, turns, "max_output_tokens", logprobs=logprobs)
 
     def echo(self, job: Generate) -> dict[str, Any]:

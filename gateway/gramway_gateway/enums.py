@@ -1,0 +1,121 @@
+"""Refuse a wrong value of an enum, with the values that would be right. msgspec lists none."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Annotated, Any
+
+import msgspec
+from litestar.params import QueryParameter
+from msgspec import Raw, inspect
+
+from gramway.errors import Code, GramwayError
+from gramway_gateway.refusals import invalid
+
+# The order of a page of results. Check it with `newest_first`, since Litestar lists no values.
+Order = Annotated[str, QueryParameter(schema_extra={"enum": ["asc", "desc"]})]
+
+_PATH = re.compile(r" - at `\$(.*)`$")
+_STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")  # msgspec writes "[...]" for any key of a dict.
+
+
+def require(field: str, value: object, allowed: Sequence[object]) -> None:
+    if value not in allowed:
+        raise wrong_value(field, value, allowed)
+
+
+def newest_first(order: str) -> bool:
+    require("order", order, ("asc", "desc"))
+    return order == "desc"
+
+
+def wrong_value(field: str, value: object, allowed: Iterable[object]) -> GramwayError:
+    return invalid(field, f"must be {_listed(allowed)}, not {_shown(value)}")
+
+
+def unsupported_type(place: str, type: str, supported: Iterable[str]) -> GramwayError:
+    """For an object of which other servers know more types."""
+    problem = f"has the type {_shown(type)}, which is not supported. Use {_listed(supported)}"
+    return GramwayError(Code.UNSUPPORTED_FIELD, f"{place} {problem}.", place)
+
+
+def explained(error: msgspec.ValidationError, data: bytes, kind: type) -> GramwayError | None:
+    """A better refusal, if what kept `data` from being a `kind` was the value of an enum."""
+    if not (path := _PATH.search(str(error))) or str(error).startswith("Object "):
+        return None
+    steps = [name or index for name, index in _STEP.findall(path[1])]
+    with suppress(msgspec.DecodeError, RecursionError):  # The JSON may break further on.
+        return next(_search(_type_of(kind), Raw(data), steps, ""), None)
+    return None
+
+
+@cache
+def _type_of(kind: type) -> inspect.Type:
+    return inspect.type_info(kind)
+
+
+def _search(type: inspect.Type, value: Raw, steps: list[str], place: str) -> Iterator[GramwayError]:
+    """Follow the steps through the type and the value together."""
+    choices = list(_choices(type))
+    if not steps:
+        yield from _if_wrong(choices, value, place.removeprefix("."))
+        return
+    step, *rest = steps
+    structs = [each for each in choices if isinstance(each, inspect.StructType)]
+    if step.isdigit():
+        item = msgspec.json.decode(value, type=list[Raw])[int(step) :][:1]
+        for each in choices:
+            if isinstance(each, inspect.CollectionType) and item:
+                yield from _search(each.item_type, item[0], rest, f"{place}[{step}]")
+        return
+    members = msgspec.json.decode(value, type=dict[str, Raw])
+    if step == "...":
+        for each in choices:
+            if isinstance(each, inspect.DictType):
+                for key, member in members.items():
+                    yield from _search(each.value_type, member, rest, f"{place}.{key[:64]}")
+    elif step in members and structs:
+        inner = _field(structs, members, step)
+        yield from _search(inner, members[step], rest, f"{place}.{step}")
+
+
+def _if_wrong(choices: list[inspect.Type], value: Raw, field: str) -> Iterator[GramwayError]:
+    literals = [each for each in choices if isinstance(each, inspect.LiteralType)]
+    allowed = [value for each in literals for value in each.values]
+    is_optional = inspect.NoneType() in choices
+    only_enum = len(choices) == len(literals) + is_optional
+    if allowed and (only_enum or bytes(value).startswith(b'"')):
+        given = msgspec.json.decode(value)
+        if given not in allowed and not (given is None and is_optional):
+            yield wrong_value(field, given, allowed)
+
+
+def _field(structs: list[inspect.StructType], members: dict[str, Raw], name: str) -> inspect.Type:
+    """The field's type, in that one of a union's structs which the object's tag names."""
+    if (tag_field := structs[0].tag_field) == name:
+        return inspect.LiteralType(tuple[Any, ...](each.tag for each in structs))
+    if tag_field in members:
+        structs = [each for each in structs if each.tag == msgspec.json.decode(members[tag_field])]
+    types = (field.type for each in structs for field in each.fields if field.encode_name == name)
+    return next(types, inspect.AnyType())
+
+
+def _choices(type: inspect.Type) -> Iterator[inspect.Type]:
+    if isinstance(type, inspect.Metadata):
+        yield from _choices(type.type)
+    elif isinstance(type, inspect.UnionType):
+        for each in type.types:
+            yield from _choices(each)
+    else:
+        yield type
+
+
+def _listed(values: Iterable[object]) -> str:
+    *others, last = map(_shown, values)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _shown(value: object) -> str:
+    text = msgspec.json.encode(value).decode()
+    return text if len(text) <= 64 else f"{text[:64]}..."
