@@ -64,7 +64,7 @@ async def completion(ticket: Ticket, job: Generate) -> Completion:
         steps[event.choice].append(event)
     assert isinstance(event, Finished)
     choices = [_choice(job, index, steps[index], end) for index, end in enumerate(event.reasons)]
-    return Completion(**head, choices=choices, usage=_usage(event.usage))
+    return Completion(**head, choices=choices, usage=spelled_usage(event.usage))
 
 
 async def chunks(ticket: Ticket, job: Generate, *, include_usage: bool) -> AsyncIterator[object]:
@@ -102,7 +102,7 @@ async def chunks(ticket: Ticket, job: Generate, *, include_usage: bool) -> Async
         rated = [{"index": n, "function": {"arguments": ""}, **own.fields(n)} for n in numbers]
         yield chunk(index, {"tool_calls": rated} if rated else {}, None, reason, **own.fields())
     if include_usage:
-        yield head | {"choices": [], "usage": _usage(event.usage)}
+        yield head | {"choices": [], "usage": spelled_usage(event.usage)}
     yield "[DONE]"
 
 
@@ -167,7 +167,7 @@ def _logprobs(job: Generate, steps: Iterable[Step]) -> Logprobs | None:
     return None if job.top_logprobs is None else Logprobs(spelled(entries))
 
 
-def _usage(usage: protocol.Usage) -> Usage:
+def spelled_usage(usage: protocol.Usage) -> Usage:
     return Usage(
         usage.prompt_tokens,
         usage.completion_tokens,
