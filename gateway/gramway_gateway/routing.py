@@ -15,7 +15,6 @@ from gramway.protocol import (
     Kind,
     Origin,
     SamplingDefaults,
-    Tokenize,
     WorkerInfo,
 )
 
@@ -123,7 +122,7 @@ def origin_headers(origin: Origin) -> dict[str, str]:
 
 def _has_images(job: Job) -> bool:
     match job:
-        case Count(counted) | Tokenize(Generate() as counted):
+        case Count(counted):
             return _has_images(counted)
         case Generate(turns):
             return any(turn.images for turn in turns)

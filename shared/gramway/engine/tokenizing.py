@@ -15,6 +15,13 @@ def check_ids(tokens: Sequence[int], vocabulary: Vocabulary, place: str, advice:
         raise GramwayError(Code.INVALID_REQUEST, message + advice, place)
 
 
+def encode_prompt(job: Tokenize, text: str, vocabulary: Vocabulary) -> list[int]:
+    """As a language model reads a raw prompt."""
+    plain: list[str | int] = [" " * vocabulary.adds_space + text] if text else []
+    parts = list(vocabulary.parts(text)) if job.markers else plain
+    return vocabulary.encode_parts(vocabulary.with_bos(parts) if job.add_special else parts)
+
+
 def tokenized(job: Tokenize, tokens: Sequence[int], vocabulary: Vocabulary) -> Tokenized:
     check_ids(tokens, vocabulary, "tokens")
     pieces = [vocabulary.pieces[token] for token in tokens] if job.with_pieces else ()

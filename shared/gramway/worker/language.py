@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from anyio import to_thread
+from msgspec.structs import replace
 
 from gramway.engine.backend import Backend, Drafter
 from gramway.engine.cancellation import on_thread
 from gramway.engine.decisions.policy import Policy
 from gramway.engine.decisions.prompt import FORMAT_VERSION
 from gramway.engine.decisions.scoring import Scorer, Scoring
+from gramway.engine.echo import Echo
 from gramway.engine.grammar.check import check
 from gramway.engine.grammar.compiler import Compiler
 from gramway.engine.identity import fingerprint
@@ -26,13 +28,16 @@ from gramway.engine.sequence import Sequence
 from gramway.engine.speculation.costs import Costs, measure
 from gramway.engine.speculation.draft_model import DraftModel
 from gramway.engine.speculation.speculator import Proposers
+from gramway.engine.tokenizing import described, encode_prompt, tokenized
 from gramway.errors import GramwayError, SetupError
 from gramway.protocol import (
     Check,
+    Complete,
     Count,
     Counted,
     Decide,
     Decided,
+    Describe,
     Finished,
     Generate,
     Immediate,
@@ -41,9 +46,11 @@ from gramway.protocol import (
     Kind,
     Load,
     Step,
+    Tokenize,
     ToolSyntax,
     Usage,
 )
+from gramway.worker.completions import plan_each
 from gramway.worker.service import Plan, Publish, wrong_kind
 from gramway.worker.settings import Settings
 
@@ -63,6 +70,7 @@ class LanguageService:
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self.fingerprint, self.sees = fingerprint(backend), backend.vision is not None
         self.context, self.slots = backend.capabilities.context, backend.capabilities.slots
+        self._vocabulary, self._chat_template = backend.vocabulary, backend.chat_template
         self._limits = limits = settings.limits
         policy = Policy(backend.description, FORMAT_VERSION, settings.calibration)
         # These two run passes. OpenMP keeps helpers for each thread that has computed, and stops
@@ -89,6 +97,12 @@ class LanguageService:
                 return Counted(self._preflight.count(job.job))
             case Decide():
                 return Plan(partial(self._decide, self._scorer.prepare(job)))
+            case Tokenize():
+                return tokenized(job, self._tokens(job), self._vocabulary)
+            case Describe():
+                return described(self._vocabulary, self._chat_template)
+            case Complete():
+                return plan_each(job, self._plan_completion, self.slots)
             case Generate():
                 prepared = self._preflight.prepare(job)
                 run = partial(self._generate, job, prepared.sequences)
@@ -116,6 +130,35 @@ class LanguageService:
             self._compiler.close()
             await asyncio.wait([running], timeout=FLUSH)
 
+    def _tokens(self, job: Tokenize) -> list[int]:
+        match job.source:
+            case Generate():
+                return self._preflight.tokens(job.source)
+            case str():
+                return encode_prompt(job, job.source, self._vocabulary)
+        return list(job.source)
+
+    def _plan_completion(self, job: Complete) -> Plan:
+        prepared = self._preflight.prepare(job)
+        return Plan(partial(self._complete, job, prepared.sequences), prepared.accepted)
+
+    async def _complete(
+        self, job: Complete, sequences: list[Sequence], publish: Publish, earlier: list[Step]
+    ) -> Finished:
+        """For the job's one `prompt`."""
+        prompt = sequences[0].prompt
+        if job.echo and not earlier:
+            echo = Echo(job, prompt, self._vocabulary)
+            await self._run(echo.tasks(), publish, [])
+            publish(echo.step())
+        if job.max_tokens == 0:
+            return Finished(("length",) * job.n, Usage(len(prompt), 0))
+        written = [step for step in earlier if not step.echo]
+        finished = await self._generate(job, sequences, publish, written)
+        if job.echo and job.top_logprobs is not None:  # The cache held only what the echo computed.
+            return replace(finished, usage=replace(finished.usage, cached_tokens=0))
+        return finished
+
     async def _decide(self, scoring: Scoring, publish: Publish, earlier: list[Step]) -> Decided:
         await self._run(scoring.tasks(), publish, [])
         return await on_thread(scoring.decided)
@@ -138,7 +181,8 @@ class LanguageService:
             drafted_tokens=sum(sequence.speculator.drafted for sequence in sequences),
             accepted_tokens=sum(sequence.speculator.accepted for sequence in sequences),
         )
-        return Finished(tuple(sequence.finish or "length" for sequence in sequences), usage)
+        stops = tuple(sequence.stop_string for sequence in sequences)
+        return Finished(tuple(sequence.finish or "length" for sequence in sequences), usage, stops)
 
     async def _run(self, tasks: Tasks, publish: Publish, sequences: list[Sequence]) -> None:
         job = self._open[tasks] = _Open(publish, self._loop.create_future(), sequences)

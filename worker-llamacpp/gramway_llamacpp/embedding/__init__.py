@@ -130,7 +130,8 @@ def _open(model: Model, options: BackendOptions, recipe: Recipe, size: Size) -> 
     # A language model also computes logits for every token, so it reads a long input in parts.
     in_parts = is_causal(model) and recipe.pooling == "last"
     parameters.n_batch = parameters.n_ubatch = CPU_BATCH if in_parts else parameters.n_ctx
-    if not (context := lib.llama_init_from_model(model.handle, parameters)):
+    context: lib.llama_context_p | None = lib.llama_init_from_model(model.handle, parameters)
+    if not context:
         reason = f"llama.cpp can't run {model.path.name}: {native.recent_errors()}"
         raise SetupError(f"{reason}. Try a smaller --context, or fewer --slots.")
     return context

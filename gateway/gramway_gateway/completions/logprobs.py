@@ -1,0 +1,68 @@
+"""Log-probabilities as Completions spells them: four lists, with an entry for each token."""
+
+import codecs
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from gramway.protocol import Logprob
+
+LOWEST = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks.
+
+
+class Logprobs(Struct):
+    tokens: list[str] = []
+    token_logprobs: list[float | None] = []
+    top_logprobs: list[dict[str, float] | None] = []
+    text_offset: list[int] = []  # In characters of the choice's text.
+
+    def extend(self, more: "Logprobs") -> None:
+        for name in self.__struct_fields__:
+            getattr(self, name).extend(getattr(more, name))
+
+
+class Offsets:
+    """Counts the characters in a run of tokens, some of which may be parts of one."""
+
+    def __init__(self, start: int = 0) -> None:
+        self.characters = start
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+
+    def of(self, entries: Iterable[Logprob]) -> list[int]:
+        """Where each of these further tokens begins."""
+        offsets = []
+        for entry in entries:
+            offsets.append(self.characters)
+            self.characters += len(self._decoder.decode(entry.piece))
+        return offsets
+
+
+def spelled(entries: Sequence[Logprob], offsets: list[int]) -> Logprobs:
+    tokens = [token_text(entry.piece) for entry in entries]
+    scores: list[float | None] = [max(entry.logprob, LOWEST) for entry in entries]
+    return Logprobs(tokens, scores, [_top(entry) for entry in entries], offsets)
+
+
+def of_prompt(entries: Sequence[Logprob], text: str) -> Logprobs:
+    """The tokenizer may have put a token or a space before the text. Those take no room in it."""
+    starts = (offsets := Offsets()).of(entries)
+    added = max(offsets.characters - len(text), 0)
+    logprobs = spelled(entries, [max(start - added, 0) for start in starts])
+    logprobs.token_logprobs[0] = logprobs.top_logprobs[0] = None
+    return logprobs
+
+
+def token_text(piece: bytes) -> str:
+    """Part of a character is written as OpenAI does, as in "bytes:\\xe2\\x80"."""
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:
+        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
+
+
+def _top(entry: Logprob) -> dict[str, float]:
+    """The likeliest tokens, and the one that is there. Of two with one text, the likelier."""
+    top: dict[str, float] = {}
+    for each in (*entry.top, entry):
+        top.setdefault(token_text(each.piece), max(each.logprob, LOWEST))
+    return top

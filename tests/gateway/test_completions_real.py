@@ -1,0 +1,30 @@
+"""/v1/completions on SmolLM2-135M."""
+
+import pytest
+import torch
+import transformers
+
+from tests.support import examples
+from tests.support.processes import SMALL_MODEL
+
+TEXT = "The capital of France is Paris. Café au lait costs 3 € there."
+
+
+def test_a_prompts_logprobs_are_those_of_transformers(real):
+    ids = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)(TEXT).input_ids
+    assert real.http.post("/tokenize", json={"prompt": TEXT}).json()["tokens"] == ids
+    model = transformers.AutoModelForCausalLM.from_pretrained(SMALL_MODEL, dtype=torch.float32)
+    rows = model(torch.tensor([ids])).logits[0].log_softmax(-1)
+    theirs = [rows[at, token].item() for at, token in enumerate(ids[1:])]
+    asked = {"prompt": TEXT, "echo": True, "logprobs": 0, "max_tokens": 0}
+    (choice,) = real.openai.completions.create(model=SMALL_MODEL, **asked).choices
+    assert choice.logprobs.token_logprobs[1:] == pytest.approx(theirs, abs=0.3)  # It is Q8_0.
+
+
+def test_the_manuals_examples_work(real):
+    blocks = examples.blocks("docs/completions.md")
+    capitals, likelier, tokens = (examples.run(block, real.url) for block in blocks)
+    assert capitals == "[' Paris.', ' Rome.']\n"
+    assert likelier == "The dog ate the bone. ['The', ' dog', ' ate', ' the', ' bone', '.']\n"
+    assert '{"tokens":[19556,28,905],"count":3,' in tokens
+    assert '{"content":"Hello, world",' in tokens
