@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from gramway.cache import cache_folder
-from tests.support import checkpoints, clef, processes, sdist
+from tests.support import checkpoints, clef, processes, sdist, seeing
 from tests.support.hub import Hub
 
 
@@ -88,6 +88,12 @@ def llama_source():
 def tiny(tmp_path_factory, llama_source):
     """By architecture, a folder with a tiny random checkpoint and llama.cpp's own GGUF of it."""
     return checkpoints.save_all(tmp_path_factory.mktemp("tiny"), llama_source)
+
+
+@pytest.fixture(scope="session")
+def tiny_seeing(tmp_path_factory, llama_source):
+    """By family, a folder with a tiny checkpoint that can see, and llama.cpp's GGUFs of it."""
+    return seeing.save_all(tmp_path_factory.mktemp("seeing"), llama_source)
 
 
 @pytest.fixture

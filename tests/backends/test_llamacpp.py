@@ -20,6 +20,7 @@ from gramway_llamacpp.footprint import footprints
 from gramway_llamacpp.model import Model
 from gramway_llamacpp.parameters import batch_size, kv_layout
 from gramway_llamacpp.resolve import resolve
+from gramway_llamacpp.sight import Sight
 from tests.support.checkpoints import TEXT, mixture_of_experts
 from tests.support.decoding import chunk_of, job, logits_of, on_disk, run
 from tests.support.masks import schema
@@ -70,7 +71,7 @@ def test_the_small_model_tokenizes_as_its_own_tokenizer_does():
 def planned(folder, **given):
     """The size and the host's footprint that a model would have."""
     options = BackendOptions(**given)
-    size, taken = fit(Model(resolve(str(folder)), options, outline=True), options)
+    size, taken = fit(Model(resolve(str(folder)), options, outline=True), options, Sight())
     return size, taken[HOST]
 
 

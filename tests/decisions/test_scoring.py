@@ -43,8 +43,8 @@ def test_a_score_is_the_gain_over_an_empty_state_however_it_is_run(options, list
     for question in asked.questions:
         asking = PROMPTS.question(question, listed, 999)
         expected += [
-            logprob(given + asking.tokens, answer)
-            - logprob(empty + asking.tokens, answer) * (question.type != "noul")
+            logprob([*given, *asking.tokens], answer)
+            - logprob([*empty, *asking.tokens], answer) * (question.type != "noul")
             for answer in asking.answers
         ]
     assert scores(*decide(Scripted(**options), asked)) == pytest.approx(expected, abs=1e-9)

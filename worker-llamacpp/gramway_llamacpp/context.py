@@ -61,13 +61,27 @@ class Context:
             for row in chunk.rows:
                 lib.llama_batch_ext_set_output_logits(batch, first + row, True)
         for index, state in enumerate(states):
-            data = state.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
-            lib.llama_batch_ext_set_embd_state(batch, index, lib.llama_embd(data, 1, len(state)))
+            lib.llama_batch_ext_set_embd_state(batch, index, _embedding(state))
         meanwhile()
-        if status := lib.llama_process(self.handle, lib.LLAMA_PROCESS_TYPE_DECODE, batch):
-            raise RuntimeError(f"llama.cpp failed to decode ({status}): {native.recent_errors()}")
+        self._decode()
         rows = map(Row, self._logits(sum(len(chunk.rows) for chunk in chunks)))
         return [list(islice(rows, len(chunk.rows))) for chunk in chunks]
+
+    def run_tile(self, slot: int, rows: Hidden, positions: NDArray[np.int32], whole: bool) -> None:
+        """One pass over an image's embeddings. If `whole`, they attend to each other."""
+        if whole and len(rows) > lib.llama_n_ubatch(self.handle):  # llama.cpp would abort.
+            raise RuntimeError(f"A tile of {len(rows)} tokens doesn't fit in one pass.")
+        batch = self._batch
+        lib.llama_batch_ext_clear(batch)
+        for index, (row, position) in enumerate(zip(rows, positions, strict=True)):
+            if (status := lib.llama_batch_ext_add_embd(batch, slot, _embedding(row))) < 0:
+                raise RuntimeError(f"llama.cpp refused an embedding ({status})")
+            lib.llama_batch_ext_set_pos(batch, index, (lib.llama_pos * len(position))(*position))
+        lib.llama_set_causal_attn(self.handle, not whole)
+        try:
+            self._decode()
+        finally:
+            lib.llama_set_causal_attn(self.handle, True)
 
     def hidden(self, indices: Sequence[int]) -> Hidden:
         """What the last pass hands to next-token layers, for some of its tokens."""
@@ -92,20 +106,30 @@ class Context:
     def saved_size(self, slot: int, part: int = _WHOLE) -> int:
         return int(lib.llama_state_seq_get_size_ext(self.handle, slot, part))
 
-    def save(self, slot: int, part: int = _WHOLE) -> SavedState:
-        state = bytearray(self.saved_size(slot, part))
-        out = (ctypes.c_uint8 * len(state)).from_buffer(state)
+    def save(self, slot: int, part: int = _WHOLE, ending: bytes = b"") -> SavedState:
+        """`ending` goes after llama.cpp's own data."""
+        state = bytearray((size := self.saved_size(slot, part)) + len(ending))
+        state[size:] = ending
+        out = (ctypes.c_uint8 * size).from_buffer(state)
         lib.llama_state_seq_get_data_ext(self.handle, out, len(out), slot, part)
         return state
 
-    def restore(self, slot: int, state: SavedState, part: int = _WHOLE) -> None:
+    def restore(self, slot: int, state: SavedState | memoryview, part: int = _WHOLE) -> None:
         address = np.frombuffer(state, np.uint8).ctypes.data
         data = (ctypes.c_uint8 * len(state)).from_address(address)
         if not lib.llama_state_seq_set_data_ext(self.handle, data, len(data), slot, part):
             raise RuntimeError(f"llama.cpp refused a saved state: {native.recent_errors()}")
+
+    def _decode(self) -> None:
+        if status := lib.llama_process(self.handle, lib.LLAMA_PROCESS_TYPE_DECODE, self._batch):
+            raise RuntimeError(f"llama.cpp failed to decode ({status}): {native.recent_errors()}")
 
     def _logits(self, count: int) -> Logits:
         """A view of llama.cpp's output, in the batch's order. It waits for the pass to end."""
         if not (first := lib.llama_get_logits(self.handle)):
             raise RuntimeError(f"llama.cpp gave no output: {native.recent_errors()}")
         return np.ctypeslib.as_array(first, (count, self._logits_width))
+
+
+def _embedding(row: Hidden) -> lib.llama_embd:
+    return lib.llama_embd(row.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, len(row))

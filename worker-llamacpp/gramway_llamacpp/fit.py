@@ -20,10 +20,13 @@ from gramway_llamacpp.footprint import footprints
 from gramway_llamacpp.model import Model
 from gramway_llamacpp.parameters import drafting, generating, kv_layout
 from gramway_llamacpp.resolve import resolve
+from gramway_llamacpp.sight import Sight
 
 
-def fit(outline: Model, options: BackendOptions, shrinkage: float = 1) -> tuple[Size, Footprints]:
-    """The size, and what it takes together with the draft model and the next-token layers.
+def fit(
+    outline: Model, options: BackendOptions, sight: Sight, shrinkage: float = 1
+) -> tuple[Size, Footprints]:
+    """The size, and what it takes with the image encoder, draft model and next-token layers.
 
     `shrinkage` is the share of the outline's weights that is left once they are quantized.
     """
@@ -35,15 +38,21 @@ def fit(outline: Model, options: BackendOptions, shrinkage: float = 1) -> tuple[
         if name := options.draft_model:
             draft = Model(resolve(name), for_draft(options, ladder.usual()), outline=True)
             stack.callback(draft.close)
-        measure = cache(partial(_measure, outline, draft, options, shrinkage))
-        size = choose(ladder, measure, native.free_memory(outline.gpus), _advice(outline, options))
+        measure = cache(partial(_measure, outline, draft, options, sight, shrinkage))
+        advice = _advice(outline, options, sight)
+        size = choose(ladder, measure, native.free_memory(outline.gpus), advice)
         return size, measure(size)
 
 
 def _measure(
-    model: Model, draft: Model | None, options: BackendOptions, shrinkage: float, size: Size
+    model: Model,
+    draft: Model | None,
+    options: BackendOptions,
+    sight: Sight,
+    shrinkage: float,
+    size: Size,
 ) -> Footprints:
-    with closing(Context(model, generating(model, options, size))) as context:
+    with closing(Context(model, generating(model, options, size, sight.whole_tile))) as context:
         taken = footprints(context.handle)
     parts: list[Footprints] = [{name: own.shrunk(shrinkage) for name, own in taken.items()}]
     if options.mtp:
@@ -52,14 +61,16 @@ def _measure(
             layers = footprints(context.handle).items()
             parts.append({name: Footprint(0, own.kv_cache, own.compute) for name, own in layers})
     if draft:
-        parts.append(_measure(draft, None, for_draft(options, size), 1, size))
-    return together(*parts)
+        parts.append(_measure(draft, None, for_draft(options, size), Sight(), 1, size))
+    return together(*parts, sight.memory)
 
 
-def _advice(model: Model, options: BackendOptions) -> str:
+def _advice(model: Model, options: BackendOptions, sight: Sight) -> str:
     ways = [] if options.kv_type in ("q8_0", "q4_0") else ["--kv-type q8_0 shrinks the KV cache."]
     if model.gpus:
         ways.append("--gpu-layers leaves some layers on the CPU.")
     if model.gpus and model.has_experts() and not options.cpu_moe:
         ways.append("--cpu-moe leaves the experts there.")
+    if sight.path:
+        ways.append("--text-only leaves out the image encoder.")
     return " ".join(ways)

@@ -5,7 +5,7 @@ The account has no C function. It comes as a C++ std::map, whose tree is read he
 
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import llama_cpp as lib
 
@@ -16,24 +16,27 @@ _BREAKDOWN = "_Z26llama_get_memory_breakdownPK13llama_context"
 # Which word of a map is its root, and which word of a node is the first of its two children.
 # Apple's standard library is libc++, and elsewhere it is libstdc++.
 _ROOT, _CHILDREN = (1, 0) if sys.platform == "darwin" else (2, 2)
+MAP_WORDS = 3 if sys.platform == "darwin" else 6
 _ENTRY = 4  # In both, a node's key and value follow four words of links.
 
 
 class _Map(ctypes.Structure):
-    _fields_ = [("words", ctypes.c_size_t * 6)]
+    _fields_ = [("words", ctypes.c_size_t * MAP_WORDS)]
 
 
 def footprints(context: lib.llama_context_p) -> Footprints:
     breakdown = getattr(lib.llama_cpp._lib, _BREAKDOWN)
     breakdown.argtypes, breakdown.restype = [ctypes.c_void_p], _Map
-    entries = _entries(breakdown(context).words[_ROOT])
+    # Each type of buffer, with the bytes of its weights, its cache and its compute buffers.
+    entries = map_entries(breakdown(context).words, 4)
     return together(*({native.device_of(kind): Footprint(*sizes)} for kind, *sizes in entries))
 
 
-def _entries(node: int) -> Iterator[list[int]]:
-    """Each type of buffer, with the bytes of its weights, its cache and its compute buffers."""
-    if node:
-        words = (ctypes.c_size_t * (_ENTRY + 4)).from_address(node)
-        yield words[_ENTRY:]
-        for child in words[_CHILDREN : _CHILDREN + 2]:
-            yield from _entries(child)
+def map_entries(words: Sequence[int], width: int) -> Iterator[list[int]]:
+    """The entries of a map, each of which is `width` words: its key, and then its value."""
+    nodes = [words[_ROOT]]
+    for node in nodes:
+        if node:
+            found = (ctypes.c_size_t * (_ENTRY + width)).from_address(node)
+            yield found[_ENTRY:]
+            nodes += found[_CHILDREN : _CHILDREN + 2]

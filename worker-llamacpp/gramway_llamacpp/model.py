@@ -121,7 +121,7 @@ class Model:
         vocab = self._vocab
         tokens = range(lib.llama_vocab_n_tokens(vocab))
         attributes = [lib.llama_vocab_get_attr(vocab, token) for token in tokens]
-        pieces = [self._piece(token) for token in tokens]
+        pieces = [self.piece(token) for token in tokens]
         ends = {token for token in tokens if lib.llama_vocab_is_eog(vocab, token)}
         ends.update(map(int, self.metadata(END_TOKENS_KEY).split()))
         controls = {token for token in tokens if attributes[token] & _CONTROL} | ends
@@ -143,10 +143,10 @@ class Model:
             stripping=frozenset(t for t in tokens if attributes[t] & lib.LLAMA_TOKEN_ATTR_RSTRIP),
         )
 
-    def _piece(self, token: int, room: int = 64) -> bytes:
+    def piece(self, token: int, room: int = 64) -> bytes:
         out = ctypes.create_string_buffer(room)
         size = lib.llama_token_to_piece(self._vocab, token, out, room, 0, True)
-        return out.raw[:size] if size >= 0 else self._piece(token, -size)
+        return out.raw[:size] if size >= 0 else self.piece(token, -size)
 
     def _tokenize(self, text: str) -> list[int]:
         data = text.encode()

@@ -6,7 +6,7 @@ its own.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import llama_cpp as lib
@@ -33,18 +33,20 @@ class NextTokenLayer:
         # After a restore, or a cut far back, a state is missing. That only costs some guesses.
         self._blank = np.zeros(target.hidden_width, np.float32)
 
-    def follow(self, chunks: Sequence[Chunk]) -> None:
-        """Read what the model has just read."""
+    def follow(self, chunks: Sequence[Chunk], skipped: Container[int]) -> None:
+        """Read what the model has just read, except in some slots."""
         fresh = iter(self._target.hidden(range(sum(len(chunk.tokens) for chunk in chunks))))
         states = []
         for chunk in chunks:
-            self._context.cut(chunk.slot, chunk.start)
             before, end = chunk.start - 1, chunk.start + len(chunk.tokens)
             hidden = {before: self._slots[chunk.slot].hidden.get(before, self._blank)}
             hidden.update(zip(range(chunk.start, end), fresh, strict=False))
-            self._slots[chunk.slot] = _Slot(end, hidden)
-            states += [hidden[position] for position in range(before, end - 1)]
-        self._context.run([replace(chunk, rows=()) for chunk in chunks], states)
+            if chunk.slot not in skipped:
+                self._context.cut(chunk.slot, chunk.start)
+                self._slots[chunk.slot] = _Slot(end, hidden)
+                states += [hidden[position] for position in range(before, end - 1)]
+        if followed := [replace(chunk, rows=()) for chunk in chunks if chunk.slot not in skipped]:
+            self._context.run(followed, states)
 
     def predict(self, runs: Mapping[int, Sequence[int]]) -> dict[int, Row]:
         found, slots, order = {}, self._slots, sorted(runs)

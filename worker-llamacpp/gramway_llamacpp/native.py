@@ -30,12 +30,12 @@ def _record(level: int, text: bytes, _: object) -> None:
         _errors.append(line)
 
 
-_callback = llama_cpp.llama_log_callback(_record)
+LOG_CALLBACK = llama_cpp.llama_log_callback(_record)
 
 
 @cache
 def initialise() -> None:
-    llama_cpp.llama_log_set(_callback, ctypes.c_void_p())
+    llama_cpp.llama_log_set(LOG_CALLBACK, ctypes.c_void_p())
     llama_cpp.llama_backend_init()
 
 
@@ -77,6 +77,13 @@ def device_of(buffer_type: int) -> str:
         return HOST
     device = _call("ggml_backend_buft_get_device", ctypes.c_void_p, buffer_type)
     return _name(device) if device else HOST
+
+
+def memory_of(device: int) -> str:
+    """The name of the device whose memory a device takes. An accelerator may take the host's."""
+    if not device:  # The host's plain buffers belong to none.
+        return HOST
+    return device_of(_call("ggml_backend_dev_buffer_type", ctypes.c_void_p, device))
 
 
 def cpu_buffer_type() -> int:

@@ -48,12 +48,19 @@ def common_parameters(model: Model, options: BackendOptions) -> lib.llama_contex
     return parameters
 
 
-def generating(model: Model, options: BackendOptions, size: Size) -> lib.llama_context_params:
+def pass_size(model: Model, size: Size) -> int:
+    # Twice the slots, so that a prompt is still read while all the other slots decode.
+    return max(batch_size(model.gpus, model.window), 2 * size.slots)
+
+
+def generating(
+    model: Model, options: BackendOptions, size: Size, whole_tile: int = 0
+) -> lib.llama_context_params:
+    """`whole_tile` is the most tokens of an image that must be computed at once."""
     parameters = common_parameters(model, options)
     parameters.n_seq_max = size.slots
-    # Twice the slots, so that a prompt is still read while all the other slots decode.
-    parameters.n_batch = max(batch_size(model.gpus, model.window), 2 * size.slots)
-    parameters.n_ubatch = min(parameters.n_batch, GPU_BATCH)
+    parameters.n_batch = max(pass_size(model, size), whole_tile)
+    parameters.n_ubatch = max(min(parameters.n_batch, GPU_BATCH), whole_tile)
     # llama.cpp would cut the batch down to a smaller cache, and then abort for lack of outputs.
     parameters.n_ctx = max(size.kv_tokens, 2 * size.slots)
     if options.mtp:  # A recurrent state can go back only to snapshots, which cost memory.

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gramway.errors import SetupError
 from gramway.models.embedding import is_embedding_checkpoint
-from gramway.models.files import Gguf, checkpoint_among, ggufs_among, models_among
+from gramway.models.files import Gguf, checkpoint_among, ggufs_among, models_among, projector_among
 from gramway.models.sources import Source, find
 from gramway.names import split_quantization
 from gramway_llamacpp.convert import Conversion
@@ -26,6 +26,8 @@ class Located:
     checkpoint: Path | None = None  # The folder that it was converted from.
     shrinkage: float = 1.0  # The share of its weights' size that the real file has.
     label: str = ""  # For an outline: what the real file is, in words.
+    projector: Path | None = None  # Its image encoder, which llama.cpp calls an mmproj.
+    projector_fault: str = ""  # Why one could not be made.
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class _Choice:
     source: Source
     files: Sequence[str]  # A GGUF's shards, in order, or else a checkpoint's files.
     conversion: Conversion | None = None
+    projector: str | None = None  # One more of the files, where the source has one.
 
     def fetch(self, vet: Callable[[Located], object]) -> Located:
         if not self.source.on_disk(self.files):
@@ -40,8 +43,16 @@ class _Choice:
                 vet(outline)
         folder = self.source.fetch(self.files)
         if self.conversion:
-            return Located(self.conversion.run(folder), folder)
-        return Located(folder / self.files[0])
+            found = Located(self.conversion.run(folder), folder)
+            try:
+                return replace(found, projector=self.conversion.run_projector(folder, found.path))
+            except SetupError as error:
+                return replace(found, projector_fault=str(error))
+        return self._in(folder)
+
+    def _in(self, folder: Path, label: str = "") -> Located:
+        projector = folder / self.projector if self.projector else None
+        return Located(folder / self.files[0], label=label, projector=projector)
 
     @contextmanager
     def outline(self) -> Iterator[Located]:
@@ -49,9 +60,9 @@ class _Choice:
         with self.source.outline(self.files) as folder:
             if not self.conversion:
                 label = "" if is_here else f"{self.files[0]} from {name}, not yet downloaded"
-                yield Located(folder / self.files[0], label=label)
+                yield self._in(folder, label)
             elif is_here and (converted := self.conversion.target(folder)).exists():
-                yield Located(converted, folder)
+                yield Located(converted, folder, projector=self.conversion.projector_of(converted))
             else:
                 lacking = "converted" if is_here else "downloaded and converted"
                 label = f"the safetensors of {name}, to be {lacking} to "
@@ -63,16 +74,21 @@ def resolve(model: str) -> Path:
     return fetch(model).path
 
 
-def fetch(model: str, vet: Callable[[Located], object] | None = None) -> Located:
-    """Before any weights are downloaded, `vet` gets their outline, and may refuse it."""
-    choice = _choose(model)
+def fetch(
+    model: str, vet: Callable[[Located], object] | None = None, *, sees: bool = False
+) -> Located:
+    """Before any weights are downloaded, `vet` gets their outline, and may refuse it.
+
+    With `sees`, the model's image encoder comes too, if it has one.
+    """
+    choice = _choose(model, sees)
     return choice if isinstance(choice, Located) else choice.fetch(vet or _check_loadable)
 
 
 @contextmanager
-def outline(model: str) -> Iterator[Located]:
+def outline(model: str, *, sees: bool = False) -> Iterator[Located]:
     """It downloads and converts no weights."""
-    if isinstance(choice := _choose(model), Located):
+    if isinstance(choice := _choose(model, sees), Located):
         yield choice
     else:
         with choice.outline() as found:
@@ -91,20 +107,21 @@ def _check_loadable(found: Located) -> None:
         pass
 
 
-def _choose(model: str) -> _Choice | Located:
+def _choose(model: str, sees: bool) -> _Choice | Located:
     name, quantization = split_quantization(model)
     if (path := Path(name).expanduser()).is_file():
         if quantization:
             raise SetupError(f"{name} is a single file, so it has no quantizations to choose from.")
-        return Located(path)
+        return Located(path, projector=_beside(path) if sees else None)
     source = find(name)
     ggufs, checkpoint = ggufs_among(source.files), checkpoint_among(source.files)
     models = [gguf for gguf in models_among(ggufs) if not (checkpoint and gguf.may_be_draft)]
     if found := _named(ggufs, quantization) or _best(models, quantization):
-        return _Choice(source, found.shards)
+        projector = projector_among(ggufs, found) if sees else None
+        return _Choice(source, [*found.shards, *filter(None, [projector])], projector=projector)
     if checkpoint:
         default = FOR_EMBEDDINGS if is_embedding_checkpoint(checkpoint) else PREFERRED[0]
-        return _Choice(source, checkpoint, Conversion(name, quantization or default))
+        return _Choice(source, checkpoint, Conversion(name, quantization or default, sees))
     if models:
         known = ", ".join(dict.fromkeys(gguf.quantization or gguf.name for gguf in models))
         raise SetupError(f"{name} has no {quantization} file. It has: {known}.")
@@ -113,6 +130,16 @@ def _choose(model: str) -> _Choice | Located:
         advice = f"If one is a model after all, name it in full: {name}:{ggufs[0].name}"
         raise SetupError(f"{name} has only drafts or side files: {known}. {advice}")
     raise SetupError(f"{name} has neither a GGUF file nor safetensors weights.")
+
+
+def _beside(path: Path) -> Path | None:
+    """A file's image encoder. Its folder may hold other models, with encoders of their own."""
+    ggufs = ggufs_among(other.name for other in path.parent.iterdir())
+    own = next((gguf for gguf in ggufs if path.name in gguf.shards), None)
+    if own and any(other.family != own.family for other in models_among(ggufs)):
+        ggufs = [gguf for gguf in ggufs if gguf.family == own.family]
+    found = projector_among(ggufs, own) if own else None
+    return path.with_name(found) if found else None
 
 
 def _named(ggufs: list[Gguf], suffix: str | None) -> Gguf | None:

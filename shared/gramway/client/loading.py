@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     tensor_split: tuple[float, ...]
     cpu_moe: bool
     share_gpu: bool
+    text_only: bool
 
 
 def check(options: Options) -> None:

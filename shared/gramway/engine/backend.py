@@ -44,6 +44,7 @@ class BackendOptions:
     cpu_moe: bool = False
     tensor_split: tuple[float, ...] | None = None
     share_gpu: bool = False  # Whether to keep to the sizes that a CPU would get.
+    text_only: bool = False  # Whether to leave out the model's image encoder.
     chat_template: str | None = None  # The source of one that replaces the model's.
 
     def __post_init__(self) -> None:

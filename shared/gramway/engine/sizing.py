@@ -152,6 +152,7 @@ def for_draft(options: BackendOptions, size: Size) -> BackendOptions:
         draft_model=None,
         mtp=False,
         cpu_moe=False,
+        text_only=True,
     )
 
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 _CHECKPOINT = re.compile(
     r"[^/]+\.(?:json|jinja|model|tiktoken|txt)|(?:model[^/]*|joint_head)\.safetensors"
@@ -11,6 +12,7 @@ _CHECKPOINT = re.compile(
 )
 _ENDING = re.compile(r"(?i)(?:-\d{5}-of-\d{5})?\.gguf$")
 _QUANTIZATION = re.compile(r"(?i)(?:^|[-_./])((?:UD-)?(?:[IT]?Q|B?F|MXFP|NVFP)\d\w*)(?=$|[-./])")
+_PROJECTORS = ("F16", "BF16", "Q8_0", "F32")  # In the order of preference.
 _DRAFT = "(?:eagle3|dflash|dspark|mtp)"
 _SIDE_FILE = re.compile(rf"(?i)mmproj|(?:^|/)(?:{_DRAFT}[-/]|drafts?/|imatrix|\._)|-{_DRAFT}$")
 
@@ -29,6 +31,11 @@ class Gguf:
         """As in UD-Q4_K_XL. It is empty if the name has none."""
         found: list[str] = _QUANTIZATION.findall(self.stem)
         return found[-1].upper() if found else ""
+
+    @property
+    def family(self) -> str:
+        """What the names of a model's quantizations and of its image encoder have in common."""
+        return re.sub(r"mmproj|[-_.]", "", _QUANTIZATION.sub("", self.name).lower())
 
     @property
     def is_side_file(self) -> bool:
@@ -55,6 +62,19 @@ def models_among(ggufs: Iterable[Gguf]) -> list[Gguf]:
     kept = [gguf for gguf in ggufs if not gguf.is_side_file]
     kept.sort(key=lambda gguf: "imatrix" in gguf.name.lower())
     return [gguf for gguf in kept if not gguf.may_be_draft] or kept
+
+
+def projector_among(ggufs: Iterable[Gguf], model: Gguf) -> str | None:
+    """The file of a model's image encoder. One that bears the model's name comes first."""
+
+    def rank(gguf: Gguf) -> tuple[bool, int]:
+        precisions = (*_PROJECTORS, gguf.quantization)
+        return gguf.family != model.family, precisions.index(gguf.quantization)
+
+    folders = PurePosixPath(model.stem).parents
+    near = (gguf for gguf in ggufs if PurePosixPath(gguf.stem).parent in folders)
+    found = [gguf for gguf in near if "mmproj" in gguf.name.lower() and gguf.name[0] != "."]
+    return min(found, key=rank).shards[0] if found else None
 
 
 def checkpoint_among(files: Iterable[str]) -> list[str]:

@@ -15,6 +15,7 @@ from gramway.models.sources import downloads
 from gramway.names import full_name, split_quantization
 
 _ORIGIN = ".origin"  # The extension of the note, beside a converted file, of what it was made from.
+PROJECTOR = ".mmproj"  # And that of its image encoder.
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Conversion:
 
     def delete(self) -> None:
         self.path.unlink()
-        for extension in (_ORIGIN, ".lock"):
+        for extension in (_ORIGIN, PROJECTOR, ".lock"):
             self.path.with_suffix(extension).unlink(missing_ok=True)
         with suppress(OSError):  # Another quantization may be left.
             self.path.parent.rmdir()
@@ -103,7 +104,8 @@ def _conversions() -> Iterator[Conversion]:
         with suppress(FileNotFoundError):
             origin = path.with_suffix(_ORIGIN).read_text("utf-8")
             suffix = path.stem.rpartition("-")[2]
-        yield Conversion(origin, suffix, path, path.stat().st_size)
+        files = filter(Path.exists, (path, path.with_suffix(PROJECTOR)))
+        yield Conversion(origin, suffix, path, sum(file.stat().st_size for file in files))
 
 
 def _downloads(repository: hub.CachedRepoInfo) -> Iterator[Download]:

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from gramway.engine.identity import content_hash
 from gramway.errors import SetupError
-from gramway.models.stored import converted_path, note_origin
+from gramway.models.stored import PROJECTOR, converted_path, note_origin
 from gramway_llamacpp.convert import llama, upstream
 from gramway_llamacpp.convert.quantize import QUANTIZATIONS, quantize, shrinkage
 
@@ -27,6 +27,7 @@ _READ = (".json", ".jinja", ".safetensors")
 class Conversion:
     name: str  # The checkpoint's repository or folder.
     quantization: str
+    sees: bool = False  # Whether its image encoder is wanted too.
 
     def __post_init__(self) -> None:
         if self.quantization not in QUANTIZATIONS:
@@ -48,6 +49,27 @@ class Conversion:
         except OSError as error:
             raise SetupError(f"Can't convert {self.name}: {error}") from None
         return target
+
+    def run_projector(self, folder: Path, converted: Path) -> Path | None:
+        """Convert the checkpoint's image encoder, if it has one, into a file beside the model."""
+        if not self.sees or not upstream.has_image_encoder(folder, self.name):
+            return None
+        target = converted.with_suffix(PROJECTOR)
+        try:
+            with FileLock(converted.with_suffix(".lock")):
+                if not target.exists():
+                    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+                        written = Path(scratch, "mmproj.gguf")
+                        upstream.write_projector(folder, self.name, written, self.quantization)
+                        written.replace(target)
+        except OSError as error:
+            raise SetupError(f"Can't convert the image encoder of {self.name}: {error}") from None
+        return target
+
+    def projector_of(self, converted: Path) -> Path | None:
+        """The image encoder, if it is wanted and has been converted."""
+        path = converted.with_suffix(PROJECTOR)
+        return path if self.sees and path.exists() else None
 
     @contextmanager
     def outline(self, folder: Path) -> Iterator[tuple[Path, float]]:

@@ -44,7 +44,7 @@ class Picture:
 
     def pixels(self) -> Pixels:
         canvas = PIL.Image.new("RGB", self.size, "white")
-        canvas.paste(PIL.Image.open(BytesIO(self.image.data)))
+        canvas.paste(PIL.Image.open(BytesIO(self.image.data)).convert("RGB"))
         return canvas
 
 
