@@ -18,7 +18,9 @@ RUN pip download --no-deps --no-binary llama-cpp-python --dest /sdist -r /llama.
 
 # One module of kernels for each generation of CPU. llama.cpp loads the best that the host can run.
 FROM llama-source AS llama-cpu
-RUN CMAKE_ARGS="-DLLAVA_BUILD=OFF -DGGML_NATIVE=OFF -DGGML_CPU_ALL_VARIANTS=ON \
+COPY worker-llamacpp/build.cmake /
+RUN CMAKE_ARGS="-DMTMD_VIDEO=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=/build.cmake \
+      -DGGML_NATIVE=OFF -DGGML_CPU_ALL_VARIANTS=ON \
       -DGGML_BACKEND_DL=ON -DGGML_BACKEND_DIR=/opt/ggml" \
     pip wheel --no-deps --wheel-dir /wheels /llama
 

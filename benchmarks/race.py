@@ -44,8 +44,8 @@ def built_llama_server():
 
 
 @contextmanager
-def gramway(model, slots, threads, flags):
-    sizes = "--slots", str(slots), "--context", str(CONTEXT), "--threads", str(threads)
+def gramway(model, slots, threads, flags, context=CONTEXT):
+    sizes = "--slots", str(slots), "--context", str(context), "--threads", str(threads)
     with (
         tempfile.TemporaryDirectory() as folder,
         processes.up(Path(folder, "log"), "--model", model, *sizes, *flags) as (url, _),
@@ -54,9 +54,9 @@ def gramway(model, slots, threads, flags):
 
 
 @contextmanager
-def llama_server(binary, model, slots, threads):
+def llama_server(binary, model, slots, threads, flags=(), context=CONTEXT):
     url = f"http://127.0.0.1:{(port := processes.free_port())}"
-    sizes = "-np", slots, "-c", slots * CONTEXT, "-t", threads, "--port", port
+    sizes = "-np", slots, "-c", slots * context, "-t", threads, "--port", port, *flags
     with tempfile.TemporaryFile("w+") as log:
         command = [binary, "-m", model, *map(str, sizes)]
         with processes.process(command, stdout=log, stderr=log) as child:

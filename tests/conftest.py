@@ -9,6 +9,7 @@ import pytest
 from gramway.cache import cache_folder
 from tests.support import checkpoints, clef, processes, sdist, seeing
 from tests.support.hub import Hub
+from tests.support.kept import copy_of
 
 
 @dataclass
@@ -87,13 +88,15 @@ def llama_source():
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory, llama_source):
     """By architecture, a folder with a tiny random checkpoint and llama.cpp's own GGUF of it."""
-    return checkpoints.save_all(tmp_path_factory.mktemp("tiny"), llama_source)
+    root = copy_of(checkpoints.save_all, tmp_path_factory.mktemp("tiny") / "all", llama_source)
+    return {folder.name: folder for folder in root.iterdir()}
 
 
 @pytest.fixture(scope="session")
 def tiny_seeing(tmp_path_factory, llama_source):
     """By family, a folder with a tiny checkpoint that can see, and llama.cpp's GGUFs of it."""
-    return seeing.save_all(tmp_path_factory.mktemp("seeing"), llama_source)
+    root = copy_of(seeing.save_all, tmp_path_factory.mktemp("seeing") / "all", llama_source)
+    return {folder.name: folder for folder in root.iterdir()}
 
 
 @pytest.fixture
@@ -120,7 +123,7 @@ def sentencepiece(own_cache, tmp_path):
 @pytest.fixture(scope="session")
 def tiny_clef(tmp_path_factory, llama_source):
     """A folder with a tiny Clef checkpoint and its GGUF, which either backend loads."""
-    return clef.build(tmp_path_factory.mktemp("tiny") / "clef", llama_source)
+    return copy_of(clef.build, tmp_path_factory.mktemp("tiny") / "clef", llama_source)
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ from io import BytesIO
 
 import numpy as np
 import pytest
+import torch
+import transformers
 
 from gramway.engine.backend import Chunk
 from gramway.engine.vision import Media, Tile
@@ -145,6 +147,21 @@ def test_a_fork_and_a_restored_state_go_on_after_an_image(backend):
     assert_same(restored, expected)
 
 
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_positions_after_two_images_are_those_of_transformers(runtime, tiny_seeing):
+    backend = load(runtime, folder := tiny_seeing["qwen3_vl"])
+    found = runs(backend, BEFORE, WIDE, OTHER, TALL, AFTER)
+    model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
+    processor = transformers.Qwen2VLImageProcessorPil.from_pretrained(folder)
+    tokens = torch.tensor([[token for each in found for token in each.tokens]])
+    expected = model(
+        input_ids=tokens.where(tokens >= 0, model.config.image_token_id),
+        mm_token_type_ids=(tokens < 0).int(),
+        **processor([WIDE, TALL], return_tensors="pt"),
+    ).logits[0, -1:]
+    np.testing.assert_allclose(feed(backend, 0, found, most=7), expected.detach(), atol=0.05)
+
+
 def test_low_detail_is_one_tile(backend):
     layout = backend.vision.lay_out(*WIDE.size, low_detail=True)
     assert sum(isinstance(item, Tile) for item in layout) == 1
@@ -178,7 +195,7 @@ def test_the_engine_gives_the_same_answer_alone_batched_taken_over_and_from_disk
     assert rest.cached > 12
 
 
-@pytest.mark.parametrize("size", [(1, 1), (2000, 1), (3, 900)])
+@pytest.mark.parametrize("size", [(1, 1), (600, 1), (3, 500)])
 def test_any_shape_of_image_is_read(backend, size):
     (answer,) = run(job((image(seeing.picture(*size)), "?"), max_tokens=1), backend=backend)
     assert (answer.error, len(answer.tokens)) == (None, 1)

@@ -110,6 +110,7 @@ def _qwen3_5():
 def _gemma3():
     """An image is one tile of 16 tokens, which attend to each other."""
     text = {"num_hidden_layers": 6, "sliding_window": WINDOW, "query_pre_attn_scalar": 32}
+    text["vocab_size"] = 49172  # llama.cpp's converter drops the rows past the tokenizer's.
     config = transformers.Gemma3Config(
         text_config=_TEXT | text,
         vision_config=_TOWER | {"image_size": 64, "vision_use_head": False},
