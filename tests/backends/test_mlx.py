@@ -3,12 +3,15 @@ import io
 import json
 import random
 import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import mlx.core as mx
 import mlx_lm
 import numpy as np
 import pytest
+import torch
 import transformers
 from mlx_lm.models import deepseek_v3, gemma2, llama, mamba, plamo3
 
@@ -68,6 +71,24 @@ def test_a_sentencepiece_vocabulary_reads_as_on_llama_cpp(sentencepiece):
         assert getattr(ours.vocabulary, field) == getattr(theirs.vocabulary, field)
     for text in ("the weather", " in the é", "<s>"):
         assert ours.vocabulary.encode(text) == theirs.vocabulary.encode(text)
+
+
+def test_rope_settings_are_read_where_transformers_now_saves_them(sentencepiece):
+    folder, model, _ = sentencepiece
+    backend, tokens = load(str(folder), OPTIONS), list(range(100, 160))
+    expected = model(torch.tensor([tokens])).logits[0].detach().numpy()
+    with ThreadPoolExecutor(1) as engine:  # Scaled RoPE holds an array that is not a weight.
+        found = engine.submit(logits, backend, tokens).result()
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_text_model_does_not_import_mlx_vlm(tiny, monkeypatch):
+    monkeypatch.delitem(sys.modules, "gramway_mlx.vision.tower", raising=False)
+    monkeypatch.delitem(sys.modules, "mlx_vlm", raising=False)
+    backend = load(str(tiny["hybrid"]), OPTIONS)
+    assert backend.vision is None
+    assert "mlx_vlm" not in sys.modules
+    assert not any("images" in warning for warning in backend.description.warnings)
 
 
 def test_a_byte_level_vocabulary_reads_as_in_a_gguf_made_elsewhere(llama_source):
@@ -342,5 +363,10 @@ def test_what_cannot_be_loaded_is_refused_with_its_cause(tiny, tmp_path):
     assert "no chat template" in refusal(folder)
     (folder / "config.json").write_text(json.dumps({"model_type": "unheard_of"}))
     assert "unheard_of not supported" in refusal(folder)
+    (folder / "config.json").write_text(json.dumps({"model_type": "xlm-roberta"}))
+    assert "is an embedding model" in refusal(folder)
+    shutil.copy(tiny["dense"] / "config.json", folder)
+    (folder / "modules.json").write_text("[]")
+    assert "is an embedding model" in refusal(folder)
     (folder / "model.safetensors").unlink()
     assert "--backend llamacpp" in refusal(folder)

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import safetensors.torch
+import tokenizers
 import torch
 import transformers
 from PIL import Image
@@ -12,9 +13,19 @@ from tests.support.checkpoints import configure, run_converter
 from tests.support.processes import SMALL_MODEL
 
 WINDOW = 24  # Gemma's. As in the published models, it is longer than a tile.
-_FIRST_MARKER = 49152  # SmolLM2's vocabulary ends here.
+# By marker, the setting that holds its id.
+_SETTINGS = {
+    **dict.fromkeys(("<image>", "<|image_pad|>", "<|image|>"), "image_token_id"),
+    **dict.fromkeys(("<image_soft_token>", "[IMG]"), "image_token_index"),
+    "<|vision_start|>": "vision_start_token_id",
+    "<|vision_end|>": "vision_end_token_id",
+    "<|video_pad|>": "video_token_id",
+    "<start_of_image>": "boi_token_index",
+    "<end_of_image>": "eoi_token_index",
+    "<|image>": "boi_token_id",
+    "<image|>": "eoi_token_id",
+}
 _TEXT = {
-    "vocab_size": 49280,
     "hidden_size": 64,
     "intermediate_size": 64,
     "num_hidden_layers": 2,
@@ -42,23 +53,18 @@ _QWEN_TOWER = {
     "num_heads": 2,
     "patch_size": 8,
 }
+_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 48}
 _HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 
 
-def _ids(*names):
-    """Settings that give the ids of the first markers."""
-    return {name: token for token, name in enumerate(names, _FIRST_MARKER)}
-
-
-def _idefics3():
+def _idefics3(config_class=transformers.Idefics3Config):
     """An image is cut into up to 3 by 3 tiles of 4 tokens, and one more shows all of it."""
     text = {"model_type": "llama", "architectures": ["VLlama3ForCausalLM"]}
-    config = transformers.Idefics3Config(
+    config = config_class(
         text_config=_TEXT | text | {"tie_word_embeddings": False},
         vision_config=_TOWER | {"image_size": 32},
         scale_factor=2,
         pad_token_id=0,
-        **_ids("image_token_id"),
     )
     processor = transformers.Idefics3ImageProcessorPil(
         size={"longest_edge": 96}, max_image_size={"longest_edge": 32}
@@ -72,7 +78,6 @@ def _qwen(config_class, text, tower, **rope):
     config = config_class(
         text_config=_TEXT | text | {"rope_parameters": {"rope_type": "default", **rope}},
         vision_config=_QWEN_TOWER | tower,
-        **_ids("image_token_id", "vision_start_token_id", "vision_end_token_id", "video_token_id"),
     )
     processor = transformers.Qwen2VLImageProcessorPil(
         size={"shortest_edge": 8 * 16 * 16, "longest_edge": 64 * 16 * 16}, patch_size=8, **_HALVES
@@ -81,20 +86,25 @@ def _qwen(config_class, text, tower, **rope):
     return config, processor, markers
 
 
+def _qwen2_vl():
+    rope = {"rope_theta": 100.0, "mrope_section": [4, 6, 6]}
+    return _qwen(transformers.Qwen2VLConfig, {}, {"embed_dim": 32, "hidden_size": 64}, **rope)
+
+
 def _qwen2_5_vl():
     tower = {"window_size": 32, "fullatt_block_indexes": [1]}
     rope = {"rope_theta": 100.0, "mrope_section": [4, 6, 6]}
     return _qwen(transformers.Qwen2_5_VLConfig, {}, tower, **rope)
 
 
-def _qwen3_vl():
+def _qwen3_vl(config_class=transformers.Qwen3VLConfig, **more):
     """The tower's inner layers add to the language model's first layers too."""
     tower = {"num_position_embeddings": 16, "deepstack_visual_indexes": [0, 1]}
     rope = {"rope_theta": 100.0, "mrope_section": [6, 5, 5], "mrope_interleaved": True}
-    return _qwen(transformers.Qwen3VLConfig, {"num_hidden_layers": 3}, tower, **rope)
+    return _qwen(config_class, {"num_hidden_layers": 3, **more}, tower, **rope)
 
 
-def _qwen3_5():
+def _qwen3_5(config_class=transformers.Qwen3_5Config, **more):
     """Three of its four layers are recurrent."""
     text = {
         "num_hidden_layers": 4,
@@ -104,7 +114,7 @@ def _qwen3_5():
         "linear_value_head_dim": 32,
     }
     rope = {"rope_theta": 100.0, "mrope_section": [3, 3, 2], "partial_rotary_factor": 0.5}
-    return _qwen(transformers.Qwen3_5Config, text, {"num_position_embeddings": 16}, **rope)
+    return _qwen(config_class, text | more, {"num_position_embeddings": 16}, **rope)
 
 
 def _gemma3():
@@ -115,7 +125,6 @@ def _gemma3():
         text_config=_TEXT | text,
         vision_config=_TOWER | {"image_size": 64, "vision_use_head": False},
         mm_tokens_per_image=16,
-        **_ids("image_token_index", "boi_token_index", "eoi_token_index"),
     )
     processor = transformers.Gemma3ImageProcessorPil(
         size={"height": 64, "width": 64}, image_seq_length=16
@@ -131,7 +140,7 @@ def _gemma4():
         "num_kv_shared_layers": 2,
         "sliding_window": 4 * WINDOW,
         "global_head_dim": 32,
-        "vocab_size_per_layer_input": _TEXT["vocab_size"],
+        "vocab_size_per_layer_input": 49280,
         "hidden_size_per_layer_input": 8,
         "use_bidirectional_attention": "vision",
         "final_logit_softcapping": 30.0,
@@ -140,7 +149,6 @@ def _gemma4():
     config = transformers.Gemma4Config(
         text_config=_TEXT | text,
         vision_config=_TOWER | tower | {"pooling_kernel_size": 2},
-        **_ids("image_token_id", "boi_token_id", "eoi_token_id"),
     )
     processor = transformers.Gemma4ImageProcessorPil(
         patch_size=8, pooling_kernel_size=2, max_soft_tokens=70
@@ -155,7 +163,6 @@ def _mistral3():
         text_config=_TEXT | {"model_type": "mistral", "sliding_window": None},
         vision_config=_TOWER | tower,
         tie_word_embeddings=False,
-        **_ids("image_token_index"),
     )
     processor = transformers.PixtralImageProcessorPil(size={"longest_edge": 96}, patch_size=8)
     return config, processor, ["[IMG]", "[IMG_BREAK]", "[IMG_END]"]
@@ -169,6 +176,14 @@ FAMILIES = {
     "gemma3": _gemma3,
     "gemma4": _gemma4,
     "mistral3": _mistral3,
+    "smolvlm": lambda: _idefics3(transformers.SmolVLMConfig),
+    "qwen2_vl": _qwen2_vl,
+    "qwen3_vl_moe": lambda: _qwen3_vl(
+        transformers.Qwen3VLMoeConfig, **_EXPERTS, tie_word_embeddings=False
+    ),
+    "qwen3_5_moe": lambda: _qwen3_5(
+        transformers.Qwen3_5MoeConfig, **_EXPERTS, shared_expert_intermediate_size=16
+    ),
 }
 
 _CONVERT = """
@@ -182,34 +197,40 @@ for folder in sys.argv[1:]:
 """
 
 
-def save(family, folder):
-    """With SmolLM2's tokenizer and template. Returns transformers' model and image processor."""
+def save(family, folder, tokenizer=None):
+    """By default with SmolLM2's tokenizer. Returns transformers' model and image processor."""
     config, processor, markers = FAMILIES[family]()
+    tokenizer = tokenizer or transformers.TokenizersBackend.from_pretrained(SMALL_MODEL)
+    tokenizer.add_tokens(markers, special_tokens=True)
+    tokenizer.save_pretrained(folder)
+    config.text_config.vocab_size = -(-len(tokenizer) // 128) * 128
+    for marker in set(markers) & set(_SETTINGS):
+        setattr(config, _SETTINGS[marker], tokenizer.convert_tokens_to_ids(marker))
     torch.manual_seed(0)
     model = transformers.AutoModelForImageTextToText.from_config(config).eval()
     for name, weights in model.named_parameters():
         if "language_model" not in name and "text_model" not in name and weights.ndim > 1:
             # transformers starts some of these at zero, and then every image looks the same.
             torch.nn.init.normal_(weights, std=weights[0].numel() ** -0.5)
-    model.save_pretrained(folder)
+    model.save_pretrained(folder, save_original_format=family != "qwen3_5_moe")
     processor.save_pretrained(folder)
-    tokenizer = transformers.TokenizersBackend.from_pretrained(SMALL_MODEL)
-    tokenizer.add_tokens(markers, special_tokens=True)
-    tokenizer.save_pretrained(folder)
     _as_published(family, folder)
     return model, processor
 
 
 def _as_published(family, folder):
     """transformers now saves a few things in ways that other programs don't read."""
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    text = json.loads((folder / "config.json").read_text())["text_config"]
     if family == "gemma3":
-        tensors = safetensors.torch.load_file(folder / "model.safetensors")
         old, new = "vision_tower.", "vision_tower.vision_model."
-        renamed = {name.replace(old, new): tensor for name, tensor in tensors.items()}
-        safetensors.torch.save_file(renamed, folder / "model.safetensors")
+        tensors = {name.replace(old, new): tensor for name, tensor in tensors.items()}
+    if family == "qwen3_vl_moe":
+        tensors |= {name: t.mT.contiguous() for name, t in tensors.items() if ".experts." in name}
+        configure(folder, text_config=text | _EXPERTS | {"norm_topk_prob": True})
     if family == "gemma4":
-        text = json.loads((folder / "config.json").read_text())["text_config"]
         configure(folder, text_config=text | {"global_head_dim": text["head_dim"]})
+    safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
 def save_all(root, llama_source, families=("idefics3", "qwen3_vl", "gemma3")):
@@ -219,6 +240,23 @@ def save_all(root, llama_source, families=("idefics3", "qwen3_vl", "gemma3")):
         save(family, folder)
     run_converter(llama_source, _CONVERT, *folders.values())
     return folders
+
+
+def byte_tokenizer():
+    """It loads far sooner than SmolLM2's, but llama.cpp's converter doesn't know it."""
+    ends = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+    pieces = ends + sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE({p: i for i, p in enumerate(pieces)}, []))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = tokenizers.decoders.ByteLevel()
+    inner.add_special_tokens(ends)
+    template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+    )
+    return transformers.TokenizersBackend(
+        tokenizer_object=inner, eos_token=ends[2], chat_template=template
+    )
 
 
 def picture(width, height, seed=0):

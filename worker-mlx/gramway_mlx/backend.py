@@ -16,24 +16,39 @@ from gramway.engine.backend import (
 )
 from gramway.engine.identity import content_hash
 from gramway.engine.preview import check_template
-from gramway.engine.sizing import HOST, Footprints, Ladder, Size, choose, summary, together
+from gramway.engine.sizing import (
+    HOST,
+    Footprint,
+    Footprints,
+    Ladder,
+    Size,
+    choose,
+    summary,
+    together,
+)
 from gramway.engine.vision import Vision
 from gramway.models.sampling import recommended
 from gramway_mlx.memory import Memory
 from gramway_mlx.model import Model, outline
+from gramway_mlx.vision import find_encoder
+from gramway_mlx.vision.encoder import Encoder
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
 
 
 class Mlx(Memory):
     drafter: Drafter | None = None
-    vision: Vision | None = None
+    vision: Vision | None
 
     def __init__(self, model: Model, options: BackendOptions) -> None:
+        encoder, blind = find_encoder(model, options)
         super().__init__(model.network)
         self.chat_template = model.chat_template(options)
         self.vocabulary = model.vocabulary(self.width)
-        size, taken = fit(model, self, options)
+        size, taken = fit(model, self, encoder, options)
+        self.vision = encoder
+        if encoder:
+            encoder.read_weights()
         batch = max(GPU_BATCH if _on_gpu() else CPU_BATCH, 2 * size.slots)
         recurrent, window = self._layers.recurrent, self._layers.window
         # A window forgets older tokens, though never those that the last chunk needed.
@@ -42,12 +57,19 @@ class Mlx(Memory):
         self.capabilities = Capabilities(
             size.slots, size.context, size.kv_tokens, batch, truncates, truncates, rollback
         )
+        about = describe(model, options)
         self.description = replace(
-            describe(model, options), kv_cache="allocated as it fills", memory=summary(taken)
+            about,
+            warnings=about.warnings + blind,
+            runtime=f"{about.runtime}, {encoder.runtime}" if encoder else about.runtime,
+            kv_cache="allocated as it fills",
+            memory=summary(taken),
         )
 
 
-def fit(model: Model, memory: Memory, options: BackendOptions) -> tuple[Size, Footprints]:
+def fit(
+    model: Model, memory: Memory, encoder: Encoder | None, options: BackendOptions
+) -> tuple[Size, Footprints]:
     """The size, and what it takes together with the draft model. It reads no weights."""
     check_template(model.chat_template(options), model.summary)
     parts = [memory]
@@ -57,7 +79,8 @@ def fit(model: Model, memory: Memory, options: BackendOptions) -> tuple[Size, Fo
     free = {device(): _gpu_memory() if _on_gpu() else psutil.virtual_memory().total}
 
     def measure(size: Size) -> Footprints:
-        return together(*({device(): part.footprint(size)} for part in parts))
+        tower = {device(): Footprint(encoder.weights_bytes if encoder else 0)}
+        return together(tower, *({device(): part.footprint(size)} for part in parts))
 
     size = choose(Ladder(options, model.trained_context(), pooled=True), measure, free)
     return size, measure(size)

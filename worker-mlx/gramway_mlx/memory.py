@@ -19,6 +19,8 @@ from gramway_mlx.batching import passes
 from gramway_mlx.groups import settle
 from gramway_mlx.layers import Several, bytes_in, layer_for
 from gramway_mlx.plan import Planner
+from gramway_mlx.positions import Positions, Shifts
+from gramway_mlx.tiles import part_of_tile, tile_of
 
 # The model computes logits for every place in a batch, padding included. So only a chunk this
 # short joins the shared pass whole; of a longer one, only from its first wanted row on.
@@ -37,6 +39,7 @@ class Memory:
         planner_for = cache(Planner)  # One for each size of window.
         self._layers = Several([layer_for(own, planner_for) for own in make_prompt_cache(network)])
         self._lengths: dict[int, int] = defaultdict(int)
+        self._positions = Positions()
         # This pass is never computed, so it reads no weights. It shows the shapes of its results.
         caches = self._layers.begin([Chunk(0, 0, [0], [0])]).caches
         self.width: int = network(mx.array([[0]]), cache=list(caches)).shape[-1]
@@ -68,6 +71,7 @@ class Memory:
         if not self._layers.cut(slot, length):
             self._layers.cut(slot, length := 0)
         self._lengths[slot] = length
+        self._positions.cut(slot, length)
         return length
 
     def fork(self, source: int, target: int) -> None:
@@ -82,17 +86,21 @@ class Memory:
     def restore(self, slot: int, state: SavedState) -> None:
         self._write(slot, *msgspec.msgpack.decode(state, ext_hook=_unpack))
 
-    def _read(self, slot: int) -> tuple[int, Any]:
-        return self._lengths[slot], self._layers.read(slot, self._lengths[slot])
+    def _read(self, slot: int) -> tuple[int, Shifts, Any]:
+        length = self._lengths[slot]
+        return length, self._positions.shifts[slot], self._layers.read(slot, length)
 
-    def _write(self, slot: int, length: int, state: Any) -> None:
+    def _write(self, slot: int, length: int, shifts: Shifts, state: Any) -> None:
         settle(state)
         mx.eval(self._layers.write(slot, state))
-        self._lengths[slot] = length
+        self._lengths[slot], self._positions.shifts[slot] = length, list(shifts)
 
     def _batches(self, chunks: Sequence[Chunk]) -> Iterator[list[Chunk]]:
         shared = []
         for chunk in chunks:
+            if chunk.media:
+                yield [chunk]
+                continue
             cut = min(chunk.rows, default=len(chunk.tokens)) if len(chunk.tokens) > SHORT else 0
             if cut:
                 yield [replace(chunk, tokens=chunk.tokens[:cut], rows=())]
@@ -104,8 +112,19 @@ class Memory:
     def _launch(self, chunks: Sequence[Chunk]) -> tuple[list[mx.array], Any]:
         """Start a pass. Returns the wanted logits and their peaks, if any, and the new states."""
         width = max(len(chunk.tokens) for chunk in chunks)
-        tokens = mx.array([[*c.tokens, *[0] * (width - len(c.tokens))] for c in chunks])
-        logits = self._network(tokens, cache=list(self._layers.begin(chunks).caches))
+        caches = list(self._layers.begin(chunks).caches)
+        if (offset := self._positions.advance(chunks)) is not None:
+            for own in caches:
+                if isinstance(own, attention.AttentionPass):
+                    own.offset = offset
+        if tile := tile_of(chunks[0]):
+            inputs = tile.inputs[None, part_of_tile(chunks[0])]
+            # Gemma 4 looks the tokens up as well, and expects padding there.
+            padding = mx.zeros((1, width), mx.int32)
+            logits = self._network(padding, cache=caches, input_embeddings=inputs)
+        else:
+            tokens = mx.array([[*c.tokens, *[0] * (width - len(c.tokens))] for c in chunks])
+            logits = self._network(tokens, cache=caches)
         outputs = []
         if places := [i * width + row for i, chunk in enumerate(chunks) for row in chunk.rows]:
             wanted = logits.flatten(0, 1)[mx.array(places)].astype(mx.float32)

@@ -21,6 +21,8 @@ from gramway.errors import SetupError
 from gramway.models.files import checkpoint_among
 from gramway.models.sources import Source, find
 from gramway.names import served_name, split_quantization
+from gramway_mlx import idefics3
+from gramway_mlx.config import respelled
 from gramway_mlx.vocabulary import read_vocabulary
 
 WEIGHTS = "model*.safetensors"
@@ -53,6 +55,16 @@ class Model:
         """Whether it is a decision model, with a joint head."""
         return (self.folder / HEAD_CONFIG).exists()
 
+    @cached_property
+    def dtype(self) -> mx.Dtype:
+        """That of the values which pass between the layers of a model that can see."""
+        return self.embed(mx.array([0])).dtype
+
+    def embed(self, tokens: mx.array) -> mx.array:
+        """Tokens' input embeddings, in a model that can see."""
+        embeddings: mx.array = self.network.language_model.model.embed_tokens(tokens)
+        return embeddings
+
     def chat_template(self, options: BackendOptions) -> str:
         named = options.chat_template or self.tokenizer.chat_template or ""
         return str(named.get("default", "") if isinstance(named, dict) else named)
@@ -72,7 +84,9 @@ class Model:
 
 def load_model(model: str, vet: Callable[[Model], object] = id) -> Model:
     loaded = _read(model, fetch(model, vet))
-    mx.eval(loaded.network.parameters())
+    # Not only the weights: another thread can't compute an array that this one described, such as
+    # a scaled RoPE's frequencies.
+    mx.eval(loaded.network.state)
     utils.maybe_set_recommended_wired_limit()  # Or macOS may page the weights out between passes.
     return loaded
 
@@ -109,6 +123,8 @@ def _choose(model: str) -> tuple[Source, list[str]]:
         has_gguf = any(file.lower().endswith(".gguf") for file in source.files)
         advice = " It has GGUF files, which need --backend llamacpp." * has_gguf
         raise SetupError(f"{name} has no safetensors weights for MLX.{advice}")
+    if "modules.json" in source.files:  # sentence-transformers' list of a model's parts.
+        raise _embedding_model(name)
     templates = [file for file in source.files if fnmatch(file, _MORE_TEMPLATES)]
     return source, checkpoint_among(source.files) + templates
 
@@ -117,10 +133,12 @@ def _read(model: str, folder: Path) -> Model:
     """MLX reads the weights only when they are first computed with."""
     name, precision = split_quantization(model)
     try:
-        network, config = utils.load_model(folder, lazy=True, trust_remote_code=False)
+        network, config = _load_network(name, folder)
         # AutoTokenizer would rebuild a tokenizer.json by its class's rules, which may differ.
         reader = TokenizersBackend if (folder / "tokenizer.json").exists() else AutoTokenizer
         tokenizer = reader.from_pretrained(folder, trust_remote_code=False)
+    except SetupError:
+        raise
     except Exception as error:  # Each architecture fails in its own way.
         reason = _OWN_CODE if "trust_remote_code" in str(error) else str(error)[:500]
         raise SetupError(f"MLX can't load {name}: {reason}") from None
@@ -131,6 +149,21 @@ def _read(model: str, folder: Path) -> Model:
     kind, size = _kind(network, config), utils.get_total_parameters(network) / 1e6
     summary = f"{served_name(name).rpartition('/')[2]} ({size:,.0f}M parameters, {kind})"
     return Model(network, tokenizer, config, kind, summary, folder)
+
+
+def _load_network(name: str, folder: Path) -> tuple[Any, dict[str, Any]]:
+    config = respelled(utils.load_config(folder))
+    how: dict[str, Any] = {}
+    if "bert" in config["model_type"]:
+        raise _embedding_model(name)
+    if config["model_type"] in idefics3.MODEL_TYPES:
+        how["get_model_classes"] = lambda config: (idefics3.Model, idefics3.ModelArgs)
+    return utils.load_model(folder, lazy=True, model_config=config, trust_remote_code=False, **how)
+
+
+def _embedding_model(name: str) -> SetupError:
+    problem = f"{name} is an embedding model, which the MLX backend can't serve."
+    return SetupError(f"{problem} Use --backend llamacpp.")
 
 
 def _convert(network: Any, config: dict[str, Any], precision: str) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import mlx.core as mx
 from gramway.engine.backend import Chunk
 from gramway_mlx.groups import Group
 from gramway_mlx.keys import Keys
+from gramway_mlx.tiles import tile_of
 
 # Attention is computed, and thrown away, for a span's rows that are not in the pass. More of
 # them than this, one after another, end the span.
@@ -65,6 +66,9 @@ class Plan:
     def __init__(self, keys: Keys, chunks: Sequence[Chunk]) -> None:
         self.chunks, self._window = chunks, keys.window
         self.offset = mx.array([c.start for c in chunks]) if len(chunks) > 1 else chunks[0].start
+        tile = tile_of(chunks[0])  # A tile has a pass to itself.
+        layers = ("all", "sliding") if keys.window else ("all",)
+        self._attends_ahead = tile is not None and tile.both_ways in layers
         self.spans = list(_spans(keys, chunks))
         self.length = max(len(span.columns) for span in self.spans)
         self._starts, order, rows_before = [0] * len(chunks), [0] * len(chunks), 0
@@ -91,7 +95,7 @@ class Plan:
 
     def mask(self, width: int, as_array: bool, window: int | None) -> mx.array | str | None:
         window = min(window or self.length, self._window or self.length)
-        if len(self.chunks) == 1 and self.length <= window:
+        if len(self.chunks) == 1 and self.length <= window and not self._attends_ahead:
             if width == 1:
                 return None
             if not as_array:
@@ -102,7 +106,7 @@ class Plan:
             for start, chunk in zip(self._starts, self.chunks, strict=True)
         ]
         distance = mx.array(columns)[:, None, :, None] - mx.arange(self.length)
-        mask = (distance >= 0) & (distance < window)
+        mask = distance < window if self._attends_ahead else (distance >= 0) & (distance < window)
         return mask if len(self.chunks) > 1 else mask[0, 0]
 
     def split(self, mask: mx.array) -> list[mx.array]:
