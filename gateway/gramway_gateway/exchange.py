@@ -72,6 +72,5 @@ async def first_event(
     except GramwayError as error:
         if error.code.status == 400:
             fields = {None: constraint_field, "turns": turns_field}
-            fields["sampling.logit_bias"] = "logit_bias"
             error.param = fields.get(error.param, error.param)
         raise

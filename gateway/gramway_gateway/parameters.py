@@ -5,6 +5,8 @@ import re
 import msgspec
 from msgspec import Raw
 
+from gramway.malformed import whole_characters
+
 ANY = b'{"type": "object"}'
 
 _NONE = b'{"type": "object", "properties": {}}'
@@ -16,7 +18,7 @@ def schema(parameters: Raw) -> bytes | None:
     source = bytes(parameters)
     if source.startswith(b'"'):
         try:
-            source = msgspec.json.decode(source).strip().encode()
+            source = whole_characters(msgspec.json.decode(source).strip().encode())
             msgspec.json.decode(source or b"null", type=Raw)
         except (msgspec.DecodeError, RecursionError):
             return None

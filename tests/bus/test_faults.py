@@ -1,13 +1,17 @@
 """Workers, gateways and Redis die, freeze and restart under open requests."""
 
+import base64
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from io import BytesIO
 from ipaddress import ip_address
 
 import httpx
 import openai
+import PIL.Image
 import pytest
 import redis
 from cryptography import x509
@@ -43,6 +47,20 @@ def test_another_worker_goes_on_with_the_same_text(fleet, uninterrupted, number)
             os.kill(first.pid, signal.SIGCONT)
         assert text() == whole.result().choices[0].message.content == uninterrupted
     until(lambda: not job_keys(fleet.keys), 20)
+
+
+def test_a_stream_about_an_image_survives_its_worker(fleet):
+    stack, first = fleet.gateway(), fleet.worker()
+    PIL.Image.new("RGB", (64, 64), "red").save(file := BytesIO(), "PNG")
+    url = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    parts = [{"type": "text", "text": "slow:say:" + "." * 40}]
+    parts += [{"type": "image_url", "image_url": {"url": url}}]
+    with stack.chat(parts, stream=True, temperature=0, extra={"speculation": "off"}) as stream:
+        chunks = [next(stream) for _ in range(5)]
+        first.kill()
+        fleet.worker()
+        text = "".join(chunk.choices[0].delta.content or "" for chunk in (*chunks, *stream))
+    assert re.fullmatch(r"\.{40}\s*\[255,0,0\]", text)
 
 
 def test_another_model_under_the_same_name_does_not_go_on(fleet):

@@ -62,7 +62,7 @@ def test_only_an_assistants_text_can_be_continued():
 def test_a_raw_prompt_has_no_template_and_its_markers_are_tokens():
     text = "<|start|>user\nsay:<think>abc<|end|><|start|>assistant\n"
     asked = replace(job(sampling=GREEDY, top_logprobs=0), turns=(), prompt=text)
-    tokens = preflight_on(thinker()).tokenize(text)
+    tokens = preflight_on(thinker()).tokens(asked)
     assert tokens.count(START) == 2
     for answer in run(asked, replace(asked, prompt=tuple(tokens)), backend=thinker()):
         assert (answer.text, answer.tokens[-1]) == ("<think>abc", EOT)
@@ -72,7 +72,7 @@ def test_a_raw_prompt_has_no_template_and_its_markers_are_tokens():
 def test_a_raw_prompt_takes_a_constraint_and_only_known_tokens():
     asked = replace(job(constraint=Regex("[ab]{5}")), turns=(), prompt="x")
     assert len(run(asked)[0].text) == 5
-    with pytest.raises(GramwayError, match="token ids go from"):
+    with pytest.raises(GramwayError, match="has the token id -1"):
         preflight_on(Scripted()).prepare(replace(asked, prompt=(-1,)))
 
 

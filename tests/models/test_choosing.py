@@ -13,7 +13,7 @@ from gramway.errors import SetupError
 from gramway.models.headers import without_weights
 from gramway.names import served_name
 from gramway_llamacpp import native
-from gramway_llamacpp.resolve import resolve
+from gramway_llamacpp.resolve import fetch, resolve
 from tests.support.checkpoints import configure, sentencepiece_llama
 
 GPT_OSS = ["eagle3-gpt-oss-20b-BF16", "eagle3-gpt-oss-20b-Q8_0", "gpt-oss-20b-MXFP4"]
@@ -162,3 +162,46 @@ def test_a_damaged_header_is_refused_or_read_to_some_end(weights):
         except ValueError:
             refused += 1
     assert 0 < refused < 200
+
+
+@pytest.mark.parametrize(
+    ("stems", "chosen"),
+    [
+        (["m-Q8_0", "mmproj-F32", "mmproj-BF16", "mmproj-F16"], "mmproj-F16"),
+        (["m-Q8_0", "mmproj-m-Q8_0", "mmproj-other-f16"], "mmproj-m-Q8_0"),
+        (["Q8_0/m-Q8_0", "m.mmproj-f16", "other/mmproj-F16"], "m.mmproj-f16"),
+        (["m-Q8_0", "._mmproj-F16"], None),
+    ],
+)
+def test_a_repositorys_image_encoder_comes_with_its_model(hub, weights, stems, chosen):
+    hub.add("a/b", dict.fromkeys([f"{stem}.gguf" for stem in stems], weights))
+    with hub:
+        found = fetch("a/b", sees=True)
+    assert (found.projector and found.projector.stem) == chosen
+    assert len(hub.downloaded()) == 1 + bool(chosen)
+
+
+@pytest.mark.parametrize(
+    ("others", "chosen"),
+    [
+        (["m-Q4_K_M", "mmproj-model-f16"], "mmproj-model-f16"),
+        (["other-Q8_0", "mmproj-model-f16"], None),
+        (["other-Q8_0", "mmproj-other-f16", "mmproj-m-Q8_0"], "mmproj-m-Q8_0"),
+    ],
+)
+def test_a_file_gets_the_encoder_beside_it_unless_that_may_be_another_models(
+    tmp_path, others, chosen
+):
+    for stem in ("m-Q8_0", *others):
+        (tmp_path / f"{stem}.gguf").touch()
+    found = fetch(str(tmp_path / "m-Q8_0.gguf"), sees=True)
+    assert (found.projector and found.projector.stem) == chosen
+
+
+def test_a_model_whose_encoder_is_broken_or_unwanted_reads_only_text(tiny_seeing, tmp_path):
+    (tmp_path / "m-F32.gguf").symlink_to(tiny_seeing["idefics3"] / "model-F32.gguf")
+    (tmp_path / "mmproj-F16.gguf").write_bytes(b"GGUF, cut short")
+    broken = gramway_llamacpp.load(str(tmp_path), SMALL)
+    unwanted = gramway_llamacpp.load(str(tmp_path), BackendOptions(1, 256, text_only=True))
+    assert (broken.vision, unwanted.vision, unwanted.description.warnings) == (None, None, ())
+    assert "read only text: llama.cpp can't load mmproj-F16.gguf" in broken.description.warnings[0]

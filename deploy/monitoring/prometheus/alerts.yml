@@ -29,8 +29,8 @@ groups:
 
       - alert: GramwayRequestsFailing
         expr: |
-          sum(rate(gramway_requests_total{gen_ai_operation_name=~"chat|decide", gramway_outcome=~"internal_error|worker_lost|no_worker|shutting_down|queue_unavailable|queue_full|deadline_exceeded"}[5m]))
-          / sum(rate(gramway_requests_total{gen_ai_operation_name=~"chat|decide"}[5m])) > 0.05
+          sum(rate(gramway_requests_total{gen_ai_operation_name=~"chat|text_completion|embeddings|decide", gramway_outcome=~"internal_error|worker_lost|no_worker|shutting_down|queue_unavailable|queue_full|deadline_exceeded"}[5m]))
+          / sum(rate(gramway_requests_total{gen_ai_operation_name=~"chat|text_completion|embeddings|decide"}[5m])) > 0.05
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -4,7 +4,6 @@ A refusal's `param` is the job's field that is at fault. Each API has its own na
 """
 
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gramway.dialects.grammar import LoweredCalls
@@ -16,6 +15,7 @@ from gramway.engine.prompt.unseen import unseen
 from gramway.engine.reply.form import Form, Forms, lacks_space
 from gramway.engine.sequence import Sequence
 from gramway.engine.speculation.speculator import Proposers
+from gramway.engine.tokenizing import check_ids
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Accepted, Compilation, Generate, JsonSchema
 from gramway.telemetry.spans import span
@@ -41,7 +41,7 @@ class Preflight:
         self._proposers, self._schema_in_prompt = proposers, schema_in_prompt
 
     def prepare(self, job: Generate) -> Prepared:
-        self.require_known(job.sampling.logit_bias, "sampling.logit_bias")
+        check_ids([*job.sampling.logit_bias], self._vocabulary, "logit_bias")
         context = min(self._context, job.context or self._context)
         floor = sum(1 + self._vocabulary.fewest_tokens(turn.text) for turn in job.turns)
         _fit(floor, context, "at least ")
@@ -74,16 +74,6 @@ class Preflight:
         """Those of a job's prompt. An image's are negative."""
         return tokenize(self._render(job), self._vocabulary, self._vision).tokens
 
-    def tokenize(self, text: str, *, add_bos: bool = True) -> list[int]:
-        """The tokens of a raw prompt."""
-        return self._vocabulary.encode_parts(self._raw(text, add_bos=add_bos))
-
-    def require_known(self, tokens: Iterable[int], field: str) -> None:
-        size = len(self._vocabulary.pieces)
-        if any(not 0 <= token < size for token in tokens):
-            message = f"This model's token ids go from 0 to {size - 1}."
-            raise GramwayError(Code.INVALID_REQUEST, message, field)
-
     def _compile(self, job: Generate, prompt: list[int]) -> tuple[Form, Compilation | None]:
         if not (job.constraint or job.tools):
             return self._forms.of(job, prompt), None
@@ -96,9 +86,9 @@ class Preflight:
 
     def _render(self, job: Generate) -> list[Part]:
         if isinstance(job.prompt, str):
-            return [*self._raw(job.prompt, add_bos=True)]
+            return [*self._vocabulary.with_bos([*self._vocabulary.parts(job.prompt)])]
         if job.prompt is not None:
-            self.require_known(job.prompt, "turns")
+            check_ids(job.prompt, self._vocabulary, "prompt")
             return [*job.prompt]
         if job.continues:
             _check_continuable(job)
@@ -106,11 +96,6 @@ class Preflight:
         if lacks_space(job) and isinstance(parts[-1], str):
             parts[-1] = parts[-1].removesuffix(" ")
         return parts
-
-    def _raw(self, text: str, *, add_bos: bool) -> list[str | int]:
-        vocabulary = self._vocabulary
-        parts = list(vocabulary.parts(text))
-        return vocabulary.with_bos(parts) if add_bos else parts
 
 
 def _check_continuable(job: Generate) -> None:

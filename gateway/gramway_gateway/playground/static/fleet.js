@@ -34,7 +34,8 @@ async function refresh() {
     find("#notice").textContent = notice;
     if (!notice) find("#model").dispatchEvent(new Event("change")); // So that the editor checks again.
   }
-  list(Object.keys(fleet.waiting));
+  const embedders = fleet.workers.filter((each) => each.kinds.includes("embeddings")).map((each) => each.model);
+  list(Object.keys(fleet.waiting).filter((name) => !embedders.includes(name)));
   find("#models").replaceChildren(...Object.keys(fleet.waiting).map((name) => model(name, fleet)));
 }
 
