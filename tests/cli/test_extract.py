@@ -110,6 +110,20 @@ def test_a_prompt_and_a_pydantic_model_are_used(extract):
     assert "sum.net" in bad["error"]
 
 
+def test_a_doubt_about_a_field_with_an_alias_goes_to_its_column(extract):
+    Path("m.py").write_text(
+        "from typing import Literal\nfrom pydantic import AliasChoices, BaseModel, Field\n"
+        "Any = Literal[tuple('uvwxyz')]\n"
+        "class In(BaseModel):\n    b: Any = Field(validation_alias=AliasChoices('b/1', 'b2'))\n"
+        "class A(BaseModel):\n    a: Any = Field(validation_alias='A')\n"
+        "    inner: In = Field(validation_alias='a', serialization_alias='out')\n"
+    )
+    write_table(Path("in.csv"), ["text", "known"], [["no script, so it guesses", "wrong"]])
+    result = extract("--schema", "m.py:A", "--truth", "out.b=known")
+    assert column("review") == ["a, out.b"]
+    assert float(re.search(r"confidence up to (.*)\)", result.stdout)[1]) < 0.8
+
+
 def test_a_row_that_the_classs_own_code_fails_on_fails_alone(extract):
     given(say(n=0), say(n=2), say(n=9))
     Path("m.py").write_text(
@@ -206,7 +220,7 @@ def test_a_resume_file_of_a_later_format_is_refused(extract):
 @pytest.mark.parametrize(
     ("file", "content", "flags", "message"),
     [
-        ("s.json", '{\n"type": object}', (), "s.json, line 2: this is not JSON"),
+        ("s.json", '{\n"type": object}', (), "s.json, line 2, column 9: It is malformed"),
         ("s.json", '{"type": "strng"}', (), "#/type"),
         ("in.csv", "id,body\n1,a\n", (), "no column 'text'. Its columns are 'id', 'body'"),
         ("in.csv", "id,kind,body\n1,text,a\n2,image,b\n", (), "which has 'id', 'kind', 'body'"),

@@ -1,10 +1,12 @@
 """The Python API gives the same on a model in this process as on a gateway."""
 
+import asyncio
 import dataclasses
 import itertools
 import subprocess
 import sys
 from datetime import date
+from socket import IPPROTO_TCP, SO_KEEPALIVE, SOL_SOCKET, TCP_KEEPCNT
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -162,6 +164,19 @@ def test_a_wrong_start_names_its_cause():
     unserved = Gramway(url=f"127.0.0.1:{processes.free_port()}")
     with unserved, pytest.raises(ConnectionError, match="Is it running"):
         unserved.generate("hi")
+
+
+def test_a_connection_is_probed_so_that_a_vanished_host_is_noticed(scripted):
+    async def options():
+        async with servers.OverHttp.running(scripted.url, None) as server:
+            await server.slots()
+            reused = await server._http.get("/health")
+            connection = reused.extensions["network_stream"].get_extra_info("socket")
+            wanted = (SOL_SOCKET, SO_KEEPALIVE), (IPPROTO_TCP, TCP_KEEPCNT)
+            return [connection.getsockopt(*option) for option in wanted]
+
+    is_on, probes = asyncio.run(options())
+    assert (bool(is_on), probes) == (True, 3)
 
 
 def test_every_use_of_a_closed_model_says_so(monkeypatch):

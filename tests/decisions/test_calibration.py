@@ -180,7 +180,7 @@ def test_calibrate_spares_its_examples_and_fits_nothing_to_questions_with_one_op
 ):
     row = {"state": "s", "questions": {"q": TEAM | {"criteria": {"a": None}}}, "labels": {"q": "a"}}
     (path := tmp_path / "rows.json").write_text(text := json.dumps([row] * 12, indent=1))
-    assert "holds your examples" in gramway(scripted, "calibrate", path, "--output", path).stderr
+    assert "is the input" in gramway(scripted, "calibrate", path, "--output", path).stderr
     result = gramway(scripted, "calibrate", path, "--output", tmp_path / "c")
     assert "nothing to fit" in result.stderr
     assert path.read_text() == text

@@ -174,6 +174,15 @@ def test_a_number_in_a_table_is_the_level_of_that_name(gramway, name):
         read_rows(Path(name), inputs, [])
 
 
+def test_a_file_of_requests_may_still_give_the_first_level_as_the_text_0(gramway, capsys):
+    stars = {"q": URGENCY | {"criteria": list("12345")}}
+    labels = "0", "1", 0, "5", "0"
+    save("r.jsonl", ["state", "questions", "labels"], [["a", stars, {"q": n}] for n in labels])
+    rows = read_rows(Path("r.jsonl"), Inputs(None, None, [], False, [], [], None, None, None), [])
+    assert [row.labels[0].key for row in rows] == ["0", "0", "0", "4", "0"]
+    assert capsys.readouterr().err.count("No level of 'q' is called '0'") == 1
+
+
 ROW = json.dumps(TICKET | {"labels": {"refund": True}})
 CHAT = '{"messages": [{"role": "user", "content": "say:1"}], "%s": {"type": "integer"}}'
 BENCH = "bench URL --workloads f"
@@ -196,7 +205,7 @@ BENCH = "bench URL --workloads f"
         ("decide f", '{\n "state": "s",\n "questions": {,}\n}', "f, line 3, column 16"),
         ("decide f --temperature 0", ROW, "--temperature is a number above 0"),
         ("decide f", f"{ROW}\n{ROW}", "Give --output"),
-        ("decide f --output f", ROW, "holds your examples"),
+        ("decide f --output f", ROW, "f is the input"),
         ("decide f --output o.csv", ROW.replace("criteria", "options"), "`options`"),
         ("decide --state s --questions f", '{\n"a": {}\n"b": {}}', "f, line 3, column 1"),
         ("decide --state s --questions f", json.dumps(REFUND), "give each question a name"),

@@ -1,7 +1,8 @@
-"""Read the files that users give."""
+"""Check and read the files that users name."""
 
 import difflib
 import gzip
+import os
 import re
 import zlib
 from collections.abc import Collection, Iterator, Mapping
@@ -13,6 +14,10 @@ import click
 import msgspec
 
 from gramway import malformed
+from gramway.cli.remote import ServerError
+from gramway.errors import Code
+from gramway.tables.json_lines import json_rows
+from gramway.tables.source import Source, Text
 
 
 def read_text(path: Path) -> str:
@@ -30,27 +35,39 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path, kind: object = Any) -> Any:
-    return _decode(path, read_text(path), kind)
+    return decode_json(path, read_text(path), kind)
+
+
+def decode_json(path: Path, text: str, kind: object) -> Any:
+    try:
+        return malformed.decode(text, kind)
+    except malformed.JsonError as error:
+        raise click.ClickException(f"{path}, {error}") from None
+    except msgspec.ValidationError as error:
+        raise click.ClickException(f"{path}: {error}.") from None
+    except RecursionError:
+        raise click.ClickException(f"{path}: It nests too deeply.") from None
 
 
 def json_lines(path: Path) -> list[tuple[str, str]]:
-    """Each line that isn't blank, after the name of its place. The file may instead be one JSON
-    value, or an array of rows."""
-    text = read_text(path)
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if not lines or (_one_on_each_line([line for _, line in lines[:2]]) and not _is_json(text)):
-        for number, line in lines:
-            _decode(path, line, first_line=number)
-        rows = [(f"{path}, line {number}", line) for number, line in lines]
-    elif text.lstrip().startswith("["):
-        items = _decode(path, text, list[msgspec.Raw])
-        rows = [(f"{path}, row {n}", bytes(item).decode()) for n, item in enumerate(items, 1)]
-    else:
-        _decode(path, text)
-        rows = [(str(path), text)]
-    if rows:
+    """The place and the text of each row of a file that `gramway.tables` would read as JSON."""
+    text = Text(Source(path), None)
+    for note in text.notes:
+        warn(note)
+    if rows := [(row.place, row.text) for row in json_rows(text)]:
         return rows
     raise click.ClickException(f"{path} has no rows.")
+
+
+def check_output(output: Path, *inputs: Path | None) -> None:
+    """Refuse an --output that would replace an input, become one, or fail once the work is done."""
+    for path in filter(None, inputs):
+        if output.exists() and path.exists() and output.samefile(path):
+            raise click.UsageError(f"{output} is the input. Give another --output.")
+        if path.is_dir() and output.resolve().is_relative_to(path.resolve()):
+            raise click.UsageError(f"Put --output outside {path}, or it would be read as a row.")
+    if not os.access(output.parent, os.W_OK):
+        raise click.UsageError(f"Can't write in {output.parent}. Give another --output.")
 
 
 class Keys:
@@ -97,33 +114,7 @@ def blaming_constraint(path: Path | None) -> Iterator[None]:
     """A gateway says where in a constraint a fault is. This adds which file that came from."""
     try:
         yield
-    except click.ClickException as error:
-        if path and error.message.startswith("The constraint is invalid at"):
+    except ServerError as error:
+        if path and error.code == Code.INVALID_CONSTRAINT:
             raise click.ClickException(f"{path}: {error.message}") from None
         raise
-
-
-def _one_on_each_line(opening: list[str]) -> bool:
-    """By the first two lines, either of which may be the broken one."""
-    first, *second = (line.strip() for line in opening)
-    if not second or not first.startswith("{"):
-        return False
-    return _is_json(first) or opening[1].startswith("{")
-
-
-def _is_json(text: str) -> bool:
-    try:
-        return bool(msgspec.json.decode(text, type=msgspec.Raw))
-    except (msgspec.DecodeError, RecursionError):
-        return False
-
-
-def _decode(path: Path, text: str, kind: object = msgspec.Raw, first_line: int = 1) -> Any:
-    try:
-        return malformed.decode(text, kind, first_line)
-    except malformed.JsonError as error:
-        raise click.ClickException(f"{path}, {error}") from None
-    except msgspec.ValidationError as error:
-        raise click.ClickException(f"{path}: {error}.") from None
-    except RecursionError:
-        raise click.ClickException(f"{path}, line {first_line}: It nests too deeply.") from None

@@ -1,8 +1,9 @@
 """The two places where the Python API's requests can go. Both take the HTTP API's bodies."""
 
 import json
+import socket
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import httpx
@@ -15,6 +16,16 @@ if TYPE_CHECKING:
     from gramway.worker.local import Local
 
 CHAT, DECIDE = "/v1/chat/completions", "/v1/systemone"
+
+# A request may wait long in the queue, so there is no read timeout. Instead, the system probes a
+# silent connection, and drops it once the host has not answered for a minute.
+_TCP_OPTIONS = {
+    "TCP_KEEPIDLE": 30,
+    "TCP_KEEPALIVE": 30,  # The same, on macOS.
+    "TCP_KEEPINTVL": 10,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 60_000,  # On Linux, for a host that goes while a request is being sent.
+}
 
 
 class Answered(NamedTuple):
@@ -66,7 +77,6 @@ class OverHttp:
     async def running(url: str, api_key: str | None) -> AsyncIterator[Server]:
         headers = {"content-type": "application/json"}
         headers |= {"authorization": f"Bearer {api_key}"} if api_key else {}
-        # A request may wait long in the queue, and the gateway has a deadline of its own.
         timeout = httpx.Timeout(None, connect=10)
         # The gateway closes a connection that is idle for 5 s, so none is reused near that time.
         limits = httpx.Limits(keepalive_expiry=2)
@@ -93,7 +103,9 @@ class OverHttp:
     async def _request(self, method: str, path: str, body: bytes | None) -> Answered:
         url = self._http.base_url
         try:
-            response = await self._http.request(method, path, content=body)
+            response = await self._http.request(
+                method, path, content=body, extensions={"trace": _keep_alive}
+            )
         except httpx.HTTPError as error:
             cause = str(error).rstrip(".") or "the connection was lost"
             raise ConnectionError(f"No answer from {url}: {cause}. Is it running?") from None
@@ -108,3 +120,14 @@ class OverHttp:
         if code.status == 429:
             raise BusyError(code, message, int(response.headers["retry-after"]))
         raise GramwayError(code, message, fault["param"])
+
+
+async def _keep_alive(event: str, details: dict[str, Any]) -> None:
+    """httpx takes these options only on a transport, and giving one turns off HTTP_PROXY."""
+    if event.endswith(".connect_tcp.complete"):
+        connection = details["return_value"].get_extra_info("socket")
+        with suppress(OSError):  # It may have been closed already.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, value in _TCP_OPTIONS.items():
+                if hasattr(socket, name):
+                    connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from gramway.calibration import Calibration
 from gramway.cli import options
 from gramway.cli.decisions.client import Target
-from gramway.cli.decisions.inputs import FLAGS, INPUT, Inputs, check_output
-from gramway.cli.files import blaming
+from gramway.cli.decisions.inputs import FLAGS, INPUT, Inputs
+from gramway.cli.files import blaming, check_output
 from gramway.cli.options import flag
 
 

@@ -18,21 +18,18 @@ WIDEST_LABEL = 40
 # Its values stay as they were written, so the gateway sees a key that repeats.
 Request = dict[str, msgspec.Raw]
 
-# Those of /v1/systemone. They are listed here since the gateway is slow to import.
-FIELDS = (
-    *("state", "questions", "temperature", "list_options", "prompt_format_version", "calibration"),
-    *("model", "backend", "weights", "service_tier", "deadline", "assets", "images"),
-)
-
 
 def read_requests(path: Path, labelled: bool = False) -> Iterator[tuple[str, str, Request]]:
     """Each request in a file, after its place and its text."""
-    keys = Keys([*FIELDS, "labels"], {"labels": "labels"} if labelled else {})
+    from gramway_gateway.decisions.typesafe import SystemOneRequest  # It is slow to import.
+
+    fields = SystemOneRequest.__struct_fields__
+    keys = Keys([*fields, "labels"], {"labels": "labels"} if labelled else {})
     for place, text in json_lines(path):
         with blaming(place):
             request = msgspec.json.decode(text, type=Request)
         keys.check(place, request)
-        yield place, text, {key: value for key, value in request.items() if key in FIELDS}
+        yield place, text, {key: value for key, value in request.items() if key in fields}
 
 
 @dataclass(frozen=True)

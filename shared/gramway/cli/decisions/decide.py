@@ -14,7 +14,8 @@ from rich.text import Text
 from gramway.calibration import Calibration
 from gramway.cli import options
 from gramway.cli.decisions.client import Target, bar, distribution, label, read_requests
-from gramway.cli.decisions.inputs import FLAGS, INPUT, Case, Inputs, check_output, is_table
+from gramway.cli.decisions.inputs import FLAGS, INPUT, Case, Inputs, is_table
+from gramway.cli.files import check_output
 from gramway.cli.options import FILE, flag
 
 ROWS_FAILED = 3  # The exit status, as for `extract`.

@@ -1,6 +1,5 @@
 """The flags that say what to ask, and the requests that they make of a file's rows."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -141,18 +140,6 @@ def requests_in(path: Path, labelled: bool = False) -> Iterator[Case]:
                 raise ValueError("There are no questions. Add some, or give --questions or --ask.")
             line = msgspec.convert(cells, _Line)
         yield Case(place, request, line.questions, line.labels or {}, cells)
-
-
-def check_output(output: Path, *inputs: Path | None) -> None:
-    if output.exists() and any(path and path.exists() and output.samefile(path) for path in inputs):
-        raise click.UsageError(f"{output} holds your examples. Give another --output.")
-    if any(
-        path and path.is_dir() and output.resolve().is_relative_to(path.resolve())
-        for path in inputs
-    ):
-        raise click.UsageError(f"{output} would be read as a row. Give another --output.")
-    if not os.access(output.parent, os.W_OK):
-        raise click.UsageError(f"Can't write in {output.parent}. Give another --output.")
 
 
 def _usual_column(table: Table, labels: Mapping[str, str]) -> str:

@@ -54,6 +54,20 @@ def read_labels(questions: Mapping[str, Any], labels: Mapping[str, object]) -> l
     return found
 
 
+def numbered_levels(questions: Mapping[str, Any], labels: Mapping[str, object]) -> dict[str, int]:
+    """The labels such as "0" that can only be a level's number, though other levels are called by
+    numbers. `read_labels` takes these as numbers, and refuses them as text."""
+    found = {}
+    for id, label in labels.items():
+        with suppress(KeyError, msgspec.ValidationError):
+            question = msgspec.convert(questions[id], typesafe.Question)
+            levels = range(len(question.criteria or ())) if question.type == "score" else ()
+            is_number = isinstance(label, str) and _plain(label) in map(str, levels)
+            if is_number and _plain(label) not in _spellings(question):
+                found[id] = int(_plain(label))
+    return found
+
+
 def _key(id: str, question: typesafe.Question, label: object) -> str:
     known, options = _spellings(question), list(question.criteria or ())
     loosely = {_loose(spelling): key for spelling, key in known.items()}

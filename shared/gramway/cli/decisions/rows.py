@@ -9,7 +9,7 @@ import click
 
 from gramway.cli.decisions.examples import Row
 from gramway.cli.decisions.inputs import Case, Inputs, requests_in
-from gramway.cli.decisions.labels import read_labels
+from gramway.cli.decisions.labels import numbered_levels, read_labels
 from gramway.cli.files import blaming, warn
 
 _LABEL_COLUMNS = ("label", "labels")
@@ -37,7 +37,7 @@ def _cases(path: Path, inputs: Inputs, label_flags: Sequence[str]) -> Iterator[C
     if not (questions := inputs.asked()):
         if label_flags:
             raise click.UsageError("Give --label with --questions or --ask.")
-        return requests_in(path, labelled=True)
+        return _with_numbered_levels(requests_in(path, labelled=True))
     given = dict(_question_and_column(text, questions) for text in label_flags)
     usual = _LABEL_COLUMNS if len(questions) == 1 else ()
     names = {id: [given[id]] if id in given else [id, *usual] for id in questions}
@@ -52,6 +52,21 @@ def _cases(path: Path, inputs: Inputs, label_flags: Sequence[str]) -> Iterator[C
             f"{', '.join(map(repr, table.columns))}."
         )
     return inputs.cases(table, questions, columns)
+
+
+def _with_numbered_levels(cases: Iterator[Case]) -> Iterator[Case]:
+    """A file of requests may give any level's number as text. In a table that is an error."""
+    warned = set()
+    for case in cases:
+        numbered = numbered_levels(case.questions, case.labels)
+        for id in [id for id in numbered if id not in warned]:
+            warned.add(id)
+            warn(
+                f"{case.place}: No level of {id!r} is called {case.labels[id]!r}, so that label is "
+                "read as a level's number, counted from 0. A label that is a level's name still "
+                "means that level. Give every label as a name."
+            )
+        yield case._replace(labels={**case.labels, **numbered})
 
 
 def _question_and_column(text: str, questions: Mapping[str, Any]) -> tuple[str, str]:

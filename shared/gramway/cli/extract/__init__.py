@@ -10,6 +10,7 @@ from click.core import ParameterSource
 
 from gramway.backends import DEFAULT_MODEL
 from gramway.cli import options
+from gramway.cli.files import check_output
 from gramway.cli.options import flag
 
 _POSITIVE = click.IntRange(1)
@@ -97,7 +98,7 @@ def extract(
     if column and prompt:
         raise click.UsageError("Give --column or --prompt, not both.")
     check_writable(output)
-    _check_apart(input, output)
+    check_output(output, input)
     settings = _gateway_settings(loading) | {"api_key": api_key} if url else loading
     model = model or os.environ.get("GRAMWAY_SERVED_NAME" if url else "GRAMWAY_MODEL")
 
@@ -120,15 +121,6 @@ def extract(
         restart=restart,
     )
     sys.exit(run.go())
-
-
-def _check_apart(input: Path, output: Path) -> None:
-    if output.exists() and input.exists() and output.samefile(input):
-        raise click.UsageError(f"{output} is the input. Give another --output.")
-    if input.is_dir() and output.resolve().is_relative_to(input.resolve()):
-        raise click.UsageError(f"Put --output outside {input}, or it would be read as a row.")
-    if not os.access(output.parent, os.W_OK):
-        raise click.UsageError(f"Can't write in {output.parent}. Give another --output.")
 
 
 def _gateway_settings(loading: dict[str, Any]) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def fields_of(root: Any) -> list[Field]:
 def _fields(
     root: Any, schemas: list[Any], path: tuple[str, ...], enclosing: set[int]
 ) -> Iterator[Field]:
-    parts = _parts(root, schemas)
+    parts = parts_of(root, schemas)
     ids = {id(part) for part in parts if "properties" in part}
     kinds = frozenset(kind for part in parts for kind in _kinds(part)) - {"null"}
     properties: dict[str, list[Any]] = {}
@@ -68,7 +68,7 @@ def _fields(
         yield Field(path, kinds, frozenset(properties))
 
 
-def _parts(root: Any, schemas: list[Any]) -> list[dict[str, Any]]:
+def parts_of(root: Any, schemas: list[Any]) -> list[dict[str, Any]]:
     """The schemas, and all others that may apply to the same value."""
     found: dict[int, dict[str, Any]] = {}
     todo = list(schemas)

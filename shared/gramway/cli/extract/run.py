@@ -126,7 +126,7 @@ class Run:
         def rows() -> Iterator[list[Any]]:
             for row in self._rows():
                 text = self.prompt.text(row)
-                answer = (resume.answer(text) or NOT_DONE) if text else EMPTY
+                answer = self._answer(resume, text)
                 counts[kind := self._kind(answer)] += 1
                 if kind == "failed" and counts[kind] <= 3:
                     _tell([f"{row.place}: {answer.error}"])
@@ -146,6 +146,14 @@ class Run:
         finally:
             part.unlink(missing_ok=True)
         return counts
+
+    def _answer(self, resume: Resume, text: str) -> Answer:
+        if not text:
+            return EMPTY
+        if not (kept := resume.answer(text)):
+            return NOT_DONE
+        rename = self.schema.output_pointer
+        return kept._replace(confidence={rename(at): p for at, p in kept.confidence.items()})
 
     def _kind(self, answer: Answer) -> str:
         if not answer.error:

@@ -9,10 +9,12 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from pydantic import PydanticUserError, TypeAdapter
 
+from gramway.cli.extract.aliases import output_pointers
 from gramway.cli.extract.fields import Field, fields_of
-from gramway.cli.files import read_text
+from gramway.cli.files import decode_json, read_text
 from gramway.client import Result
 from gramway.errors import SetupError
 
@@ -23,6 +25,8 @@ class Schema:
     spelling: str  # The same for as long as the answers would be.
     fields: list[Field]
     to_json: Callable[[Result[Any]], Any]
+    # From a pointer into what the model wrote, to one into what `to_json` gives.
+    output_pointer: Callable[[str], str] = str
 
 
 def load_schema(name: str) -> Schema:
@@ -31,11 +35,9 @@ def load_schema(name: str) -> Schema:
         return _from_class(Path(file), attribute)
     if name.endswith(".py"):
         raise SetupError(f"Say which class to fill, as in --schema {name}:Invoice.")
-    text = read_text(Path(name))
-    try:
-        root = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise SetupError(f"{name}, line {error.lineno}: this is not JSON. {error.msg}.") from None
+    text = read_text(path := Path(name))
+    decode_json(path, text, msgspec.Raw)
+    root = json.loads(text)
     return Schema(text, json.dumps(root), fields_of(root), _parsed)
 
 
@@ -65,4 +67,6 @@ def _from_class(path: Path, name: str) -> Schema:
     def dump(result: Result[Any]) -> Any:
         return adapter.dump_python(result.value, mode="json", by_alias=True)
 
-    return Schema(kind, json.dumps([asked, dumped]), fields_of(dumped), dump)
+    return Schema(
+        kind, json.dumps([asked, dumped]), fields_of(dumped), dump, output_pointers(adapter)
+    )
