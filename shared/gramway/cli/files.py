@@ -5,7 +5,7 @@ import gzip
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ import click
 import msgspec
 
 from gramway import malformed
+from gramway.attachments import Attachment, Detail
 from gramway.cli.remote import ServerError
-from gramway.errors import Code
+from gramway.errors import Code, GramwayError
 from gramway.tables.json_lines import json_rows
 from gramway.tables.source import Source, Text
 
@@ -57,6 +58,16 @@ def json_lines(path: Path) -> list[tuple[str, str]]:
     if rows := [(row.place, row.text) for row in json_rows(text)]:
         return rows
     raise click.ClickException(f"{path} has no rows.")
+
+
+def attach(
+    paths: Iterable[Path], detail: Detail | None, spell: Callable[[Attachment], dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """Images and PDFs, as a request carries them."""
+    try:
+        return [spell(Attachment(path, detail)) for path in paths]
+    except GramwayError as error:
+        raise click.ClickException(error.message) from None
 
 
 def check_output(output: Path, *inputs: Path | None) -> None:
@@ -117,4 +128,16 @@ def blaming_constraint(path: Path | None) -> Iterator[None]:
     except ServerError as error:
         if path and error.code == Code.INVALID_CONSTRAINT:
             raise click.ClickException(f"{path}: {error.message}") from None
+        raise
+
+
+@contextmanager
+def blaming_attachment(paths: Sequence[Path]) -> Iterator[None]:
+    """A gateway knows a file by its place in the request, where they come before any text."""
+    try:
+        yield
+    except ServerError as error:
+        found = re.search(r"(?:content|images)\W(\d+)", error.param or "")
+        if found and int(found[1]) < len(paths):
+            raise click.ClickException(f"{paths[int(found[1])]}: {error.message}") from None
         raise

@@ -3,33 +3,34 @@
 import asyncio
 import warnings
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack, overload
 from urllib.parse import unquote
 
-import msgspec
 from anyio.from_thread import start_blocking_portal
 
+from gramway.attachments import Attachment, is_attachable
 from gramway.backends import DEFAULT_MODEL
 from gramway.client import loading
+from gramway.client.bodies import Body, Prompt, chat_body, decision_body, encode
 from gramway.client.bulk import Bulk
 from gramway.client.results import Decision, Failure, Result
 from gramway.client.servers import CHAT, DECIDE, InProcess, OverHttp, Server
 from gramway.client.shapes import Shape, shape_of
 from gramway.errors import BusyError, Code, GramwayError
 
-__all__ = ["Decision", "Failure", "Gramway", "Result"]
+__all__ = ["Attachment", "Decision", "Failure", "Gramway", "Result"]
 
 T = TypeVar("T")
-Prompt = str | Sequence[Mapping[str, Any]]  # A user's message, or OpenAI's `messages`.
 Schema = Mapping[str, Any] | str  # JSON Schema, or its text.
 
 # While one text is slow, later ones go on, up to this many times the number that run at once.
 AHEAD = 8
 
+_BULK = {"service_tier": "flex"}
 _CLOSED = "This model has been closed."
 
 
@@ -37,6 +38,7 @@ class Gramway:
     """A model in this process or, with `url`, one that a gateway serves.
 
     Each method's further keywords, such as `max_tokens`, are fields of the HTTP request.
+    The exception is `detail`, which is for each image that has none of its own.
     """
 
     def __init__(
@@ -83,8 +85,8 @@ class Gramway:
 
         If the result's `finish_reason` is "length", the text was cut short.
         """
-        ask = partial(self._write, prompt, system, {"confidence": True} | fields)
-        return self._wait(self._start(ask))
+        body = chat_body(prompt, system, {"confidence": True} | fields)
+        return self._wait(self._start(partial(self._write, body)))
 
     @overload
     def extract(
@@ -99,10 +101,10 @@ class Gramway:
     def extract(
         self, text: Prompt, schema: object, *, system: str | None = None, **fields: Any
     ) -> Result[Any]:
-        """Fill a Pydantic model, a dataclass or a JSON Schema from a text."""
+        """Fill a Pydantic model, a dataclass or a JSON Schema from a text, an image or a PDF."""
         shape = shape_of(schema)
-        ask = partial(self._ask, text, system, shape.parse, _extracting(shape) | fields)
-        return self._wait(self._start(ask))
+        body = chat_body(text, system, _extracting(shape) | fields)
+        return self._wait(self._start(partial(self._fill, shape, body)))
 
     @overload
     def extract_many(
@@ -122,17 +124,48 @@ class Gramway:
         A text that fails gives a `Failure`. A fault that any text would meet, such as a bad
         schema, is raised. On a gateway it is bulk work, which gives way to other requests.
         """
-        if isinstance(texts, str):
+        if isinstance(texts, str) or is_attachable(texts):
             raise TypeError("extract_many takes many texts. For one, use extract.")
         shape = shape_of(schema)
-        fields = _extracting(shape) | {"service_tier": "flex"} | fields
+        fields = _extracting(shape) | _BULK | fields
+        body_of = partial(chat_body, system=system, fields=fields)
+        yield from self._in_order(texts, body_of, partial(self._fill, shape))
+
+    def decide(
+        self, state: object, questions: Mapping[str, Mapping[str, Any]], **fields: Any
+    ) -> dict[str, Decision]:
+        """Give each option of each question a probability. Both are as on /v1/systemone.
+
+        The state may also be an image or a PDF, or a list that has some among its texts.
+        """
+        body = decision_body({"state": state, "questions": questions, **fields})
+        return self._wait(self._start(partial(self._decide, body)))
+
+    def decide_many(
+        self, requests: Iterable[Mapping[str, Any]], **fields: Any
+    ) -> Iterator[dict[str, Decision] | Failure]:
+        """As `extract_many`, for `decide`. A request holds the arguments that `fields` lacks."""
+        bodies = ({**_BULK, **request, **fields} for request in requests)
+        yield from self._in_order(bodies, decision_body, self._decide)
+
+    def _in_order(
+        self,
+        items: Iterable[Any],
+        body_of: Callable[[Any], Body],
+        send: Callable[[Body], Awaitable[T]],
+    ) -> Iterator[T | Failure]:
         at_once = 2 * self._wait(self._start(self._server.slots))  # So no slot waits for a row.
         bulk = Bulk(at_once)
-        started: deque[Future[Result[Any] | Failure]] = deque()
+        started: deque[Future[T | Failure]] = deque()
         try:
-            for text in texts:
-                ask = partial(self._ask, text, system, shape.parse, fields)
-                started.append(self._start(partial(bulk.run, ask)))
+            for item in items:
+                try:
+                    body = body_of(item)  # Now, since the next item may be the same PIL image.
+                except GramwayError as error:
+                    started.append(failed := Future[T | Failure]())
+                    failed.set_result(Failure(error))
+                else:
+                    started.append(self._start(partial(bulk.run, partial(send, body))))
                 while started and (started[0].done() or len(started) >= AHEAD * at_once):
                     yield self._wait(started.popleft())
             while started:
@@ -141,42 +174,27 @@ class Gramway:
             for future in started:
                 future.cancel()
 
-    def decide(
-        self, state: object, questions: Mapping[str, Mapping[str, Any]], **fields: Any
-    ) -> dict[str, Decision]:
-        """Give each option of each question a probability. Both are as on /v1/systemone."""
-        body = {"state": state, "questions": questions, **fields}
-        answers = self._wait(self._start(partial(self._post, DECIDE, body)))["answers"]
+    async def _decide(self, body: Body) -> dict[str, Decision]:
+        answers = (await self._post(DECIDE, body))["answers"]
         return {id: Decision.of(answer) for id, answer in answers.items()}
 
-    async def _ask(
-        self, prompt: Prompt, system: str | None, parse: Callable[[str], T], fields: dict[str, Any]
-    ) -> Result[T]:
-        written = await self._write(prompt, system, fields)
+    async def _fill(self, shape: Shape, body: Body) -> Result[Any]:
+        written = await self._write(body)
         if written.finish_reason == "length":
             message = "The answer was cut short, by max_tokens or by the end of the context."
             raise GramwayError(Code.LIMIT_EXCEEDED, message, "max_tokens")
-        return Result(parse(written.text), written.text, written.confidence, written.alternatives)
+        value = shape.parse(written.text)
+        return Result(value, written.text, written.confidence, written.alternatives)
 
-    async def _write(
-        self, prompt: Prompt, system: str | None, fields: dict[str, Any]
-    ) -> Result[str]:
-        if unusable := fields.keys() & {"stream", "n", "tools", "messages"}:
-            raise TypeError(f"{min(unusable)} needs the HTTP API: this returns one whole answer.")
-        opening = [{"role": "system", "content": system}] if system else []
-        reply = await self._post(CHAT, {"messages": [*opening, *_messages(prompt)], **fields})
-        (choice,) = reply["choices"]
+    async def _write(self, body: Body) -> Result[str]:
+        (choice,) = (await self._post(CHAT, body))["choices"]
         text = choice["message"]["content"] or ""
         rated = choice.get("confidence", {}), choice.get("alternatives", {})
         return Result(text, text, *rated, choice["finish_reason"])
 
-    async def _post(self, path: str, body: dict[str, Any]) -> Any:
+    async def _post(self, path: str, body: Body) -> Any:
         """It waits while the queue or the key's limit is full."""
-        try:
-            data = msgspec.json.encode(self._routing | body)
-        except UnicodeEncodeError:
-            message = "The text holds half of a surrogate pair, so it is not Unicode."
-            raise GramwayError(Code.INVALID_REQUEST, message, "messages") from None
+        data = await asyncio.to_thread(encode, path, self._routing | body)
         while True:
             try:
                 reply, headers = await self._server.post(path, data)
@@ -209,16 +227,6 @@ class Gramway:
             raise RuntimeError(_CLOSED) from None
         finally:
             future.cancel()  # After Ctrl-C, nobody waits for it.
-
-
-def _messages(prompt: object) -> Sequence[object]:
-    if isinstance(prompt, str):
-        return [{"role": "user", "content": prompt}]
-    if isinstance(prompt, Sequence) and all(isinstance(each, Mapping) for each in prompt):
-        return prompt
-    # pandas gives None or NaN for an empty cell.
-    message = f"A text must be a string or a list of messages, not {prompt!r:.60}."
-    raise GramwayError(Code.INVALID_REQUEST, message, "messages")
 
 
 def _extracting(shape: Shape) -> dict[str, Any]:

@@ -4,9 +4,9 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TypeVar
 
-from gramway.client.results import Failure, Result
+from gramway.client.results import Failure
 from gramway.errors import Code, GramwayError
 
 RETRY_SECONDS, RETRY_PAUSE = 60, 1.0  # How long a gateway may be away, and the time between tries.
@@ -16,22 +16,23 @@ _OF_ONE_TEXT = {
     *(Code.CONTEXT_LENGTH_EXCEEDED, Code.REQUEST_TOO_LARGE, Code.DEADLINE_EXCEEDED),
     *(Code.CONSTRAINT_VIOLATED, Code.CONSTRAINT_TOO_SLOW, Code.WORKER_LOST, Code.INTERNAL_ERROR),
 }
+_FIELDS_OF_ONE_TEXT = ("messages", "state", "images")
 _OF_A_RESTART = {Code.SHUTTING_DOWN, Code.NO_WORKER, Code.QUEUE_UNAVAILABLE}
 
-Ask = Callable[[], Awaitable[Result[Any]]]
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
 
 class Bulk:
-    """Runs the requests of one `extract_many`, at most `at_once` at a time."""
+    """Runs the requests of one `extract_many` or `decide_many`, at most `at_once` at a time."""
 
     def __init__(self, at_once: int) -> None:
         self._room = asyncio.Semaphore(at_once)
         self._has_answered = False
         self._outage_began: float | None = None
 
-    async def run(self, ask: Ask) -> Result[Any] | Failure:
+    async def run(self, ask: Callable[[], Awaitable[T]]) -> T | Failure:
         async with self._room:
             while True:
                 try:
@@ -41,7 +42,7 @@ class Bulk:
                         raise
                     await self._pause_or_give_up(error)
                 else:
-                    self._has_answered |= isinstance(outcome, Result)
+                    self._has_answered |= not isinstance(outcome, Failure)
                     self._outage_began = None
                     return outcome
 
@@ -60,11 +61,12 @@ class Bulk:
         await asyncio.sleep(RETRY_PAUSE)
 
 
-async def _result_or_failure(ask: Ask) -> Result[Any] | Failure:
+async def _result_or_failure(ask: Callable[[], Awaitable[T]]) -> T | Failure:
     try:
         return await ask()
     except GramwayError as error:
         is_cut_short = (error.code, error.param) == (Code.LIMIT_EXCEEDED, "max_tokens")
-        if error.code in _OF_ONE_TEXT or is_cut_short or (error.param or "").startswith("messages"):
+        names_the_text = (error.param or "").startswith(_FIELDS_OF_ONE_TEXT)
+        if error.code in _OF_ONE_TEXT or is_cut_short or names_the_text:
             return Failure(error)
         raise

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from gramway.attachments import is_image_or_pdf
 from gramway.errors import SetupError
-from gramway.tables.folder import read_folder
+from gramway.tables.folder import naming_files, read_folder, read_single_file
 from gramway.tables.json_lines import read_json_lines
 from gramway.tables.source import Source, Text
 from gramway.tables.table import Table
@@ -13,20 +14,40 @@ _ZIP, _OLD_OFFICE = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 def read_table(
-    path: Path, *, needs: Sequence[str] = (), sheet: str | None = None, encoding: str | None = None
+    path: Path,
+    *,
+    needs: Sequence[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
+    file_column: str | None = None,
 ) -> Table:
-    """Open a CSV, XLSX or JSON Lines file, or a folder of text files.
+    """Open a CSV, XLSX or JSON Lines file, a folder of files, or one image or PDF.
 
     `needs` are names of columns that help to find the header under a title, the separator and
-    the sheet. It is no fault here if some are missing. Every fault is raised as a `SetupError`,
-    which for one in a row may be only when the loop reaches it.
+    the sheet. It is no fault here if some are missing. `file_column` names an image or a PDF for
+    each row. Every fault is raised as a `SetupError`, which for one in a row may be only when the
+    loop reaches it.
     """
+    if path.is_dir() or is_single_file(path):
+        if file_column:
+            raise SetupError(f"--file-column is for a table that names files, and {path} is none.")
+        return read_folder(path, encoding) if path.is_dir() else read_single_file(path)
+    if not file_column:
+        return _read_file(path, needs, sheet, encoding)
+    table = _read_file(path, [*needs, file_column], sheet, encoding)
+    return naming_files(table, file_column, path.parent if path.is_file() else Path())
+
+
+def is_single_file(path: Path) -> bool:
+    """Whether it is an image or a PDF. A pipe never is, since a look would use up its start."""
+    return path.is_file() and is_image_or_pdf(path)
+
+
+def _read_file(path: Path, needs: Sequence[str], sheet: str | None, encoding: str | None) -> Table:
     # These load openpyxl, which would slow the start of every command.
     from gramway.tables.delimited import read_delimited
     from gramway.tables.workbook import read_workbook
 
-    if path.is_dir():
-        return read_folder(path, encoding)
     source = Source(path)
     with source.open() as file:
         signature = file.read(4)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gramway.errors import SetupError
@@ -24,6 +25,8 @@ class Table:
     columns: list[str]
     rows: Callable[[], Iterator[Row]]
     notes: list[str] = field(default_factory=list)  # What was guessed or skipped, for the user.
+    # In a table of files, a row's image or PDF, if it has one.
+    file_of: Callable[[Row], Path | None] | None = None
 
     def __iter__(self) -> Iterator[Row]:
         return self.rows()

@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,15 @@ import click
 from rich.console import Console
 from rich.text import Text
 
+from gramway.attachments import decision_image
 from gramway.calibration import Calibration
 from gramway.cli import options
 from gramway.cli.decisions.client import Target, bar, distribution, label, read_requests
-from gramway.cli.decisions.inputs import FLAGS, INPUT, Case, Inputs, is_table
-from gramway.cli.files import check_output
+from gramway.cli.decisions.inputs import FLAGS, INPUT, Inputs, is_table
+from gramway.cli.files import attach, blaming_attachment, check_output
 from gramway.cli.options import FILE, flag
-
-ROWS_FAILED = 3  # The exit status, as for `extract`.
+from gramway.cli.rows import flags
+from gramway.tables import is_single_file
 
 _SOURCES = {
     "request": "from the request",
@@ -31,6 +32,7 @@ _SOURCES = {
 @click.command()
 @click.argument("file", required=False, type=INPUT)
 @flag("--state", "The text to decide about, in place of FILE's.")
+@flags.FILES
 @options.several(FLAGS)
 @flag(
     "--output",
@@ -40,26 +42,41 @@ _SOURCES = {
 @flag("--temperature", "Overrides the worker's, and any calibration.", type=float)
 @flag("--calibration", "A file from `gramway calibrate`, in place of the worker's.", type=FILE)
 @flag("--json", "Print the reply as JSON.", is_flag=True)
-@options.several(options.CLIENT)
+@flags.RESTART
+@click.option("--local", is_flag=True, help="With --output, run --model in this process.")
+@options.several(options.CLIENT + flags.LOADING)
 def decide(
     file: Path | None,
     state: str | None,
+    files: tuple[Path, ...],
     output: Path | None,
     temperature: float | None,
     calibration: Path | None,
+    restart: bool,
+    local: bool,
     **settings: Any,
 ) -> None:
     """Give a probability to each option of each question.
 
     FILE, or standard input for -, holds a request for /v1/systemone. With --output, it may hold one
-    on each line, or be a table or a folder of text files to ask about, row by row.
+    on each line, or be a table or a folder of files to ask about, row by row. If such a run stops,
+    run the same command again and it goes on.
 
     The exit status is 3 if some rows failed.
     """
+    from gramway.client.loading import Options
+
     inputs = options.fill(Inputs, settings)
     questions = inputs.asked()
-    if not (file or (state is not None and questions)):
-        raise click.UsageError("Give a FILE, or --state with --ask or --questions.")
+    loading = {name: settings[name] for name in Options.__optional_keys__}
+    if not local:
+        flags.refuse_loading(loading)
+    elif not output or flags.was_typed("url"):
+        raise click.UsageError("Give --local with --output, and with no --url.")
+    if file and not output and is_single_file(file):
+        file, files = None, (file, *files)
+    if not (file or ((state is not None or files) and questions)):
+        raise click.UsageError("Give a FILE, or --state or --image with --ask or --questions.")
     if temperature is not None and not 0 < temperature < math.inf:
         raise click.UsageError("--temperature is a number above 0.")
     fields = {
@@ -67,43 +84,32 @@ def decide(
         "calibration": calibration and Calibration.read(calibration),
     }
     if output:
-        if not file or state is not None or settings["json"]:
-            raise click.UsageError("Give --output with a FILE, and with no --state or --json.")
+        from gramway.cli.decisions.models import gateways_model, local_model
+        from gramway.cli.decisions.table import Run
+
+        if not file or state is not None or files or settings["json"]:
+            raise click.UsageError("Give --output with a FILE, and no --state, --image or --json.")
         check_output(output, file, inputs.questions, calibration)
-        _write(inputs.cases_in(file, questions), output, fields, settings)
-        return
-    is_one = not file or not (is_table(file) or inputs.column or inputs.prompt)
+        cases = inputs.cases_in(file, questions)
+        model, served = local_model(settings, loading) if local else gateways_model(settings)
+        pinned = ["weights"] if local else ["model", "backend", "weights"]
+        fields |= {name: settings[name] for name in pinned}
+        given = {name: value for name, value in fields.items() if value is not None}
+        sys.exit(Run(cases, inputs.detail, given, model, served, output, restart).go())
+    is_one = not file or not (is_table(file) or inputs.reads_rows)
     requests = [request for _, _, request in read_requests(file)] if file and is_one else [{}]
     if not is_one or len(requests) > 1:
         raise click.UsageError(f"Give --output, for the answers about each row of {file}.")
-    reply = Target.of(settings).decide(requests[0], state=state, questions=questions, **fields)
+    request = {"state": "", **requests[0]} if files else requests[0]
+    images = attach(files, inputs.detail, decision_image) or None
+    target = Target.of(settings)
+    with blaming_attachment(files):
+        reply = target.decide(request, state=state, images=images, questions=questions, **fields)
     if settings["json"]:
         click.echo(json.dumps(reply, ensure_ascii=False, indent=2))
     else:
         for id, answer in reply["answers"].items():
             _show(id, answer)
-
-
-def _write(
-    cases: Callable[[], Iterable[Case]],
-    output: Path,
-    fields: Mapping[str, object],
-    settings: Mapping[str, Any],
-) -> None:
-    from gramway.cli.decisions.table import decide_rows
-    from gramway.client import Gramway
-
-    pins = {name: settings[name] for name in ("model", "backend", "weights")}
-    given = {name: value for name, value in {**fields, **pins}.items() if value is not None}
-    try:
-        with Gramway(url=settings["url"], api_key=settings["api_key"]) as model:
-            count, failed = decide_rows(model, cases, given, output)
-    except ConnectionError as error:
-        raise click.ClickException(str(error)) from None
-    click.echo(f"Wrote {count} row{'s' * (count != 1)} to {output}.")
-    if failed:
-        click.echo(f"{failed} of them failed. The last column says why.", err=True)
-        sys.exit(ROWS_FAILED)
 
 
 def _show(id: str, answer: Mapping[str, Any]) -> None:

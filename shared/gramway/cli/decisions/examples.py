@@ -8,12 +8,14 @@ from typing import Any
 from rich.console import Console
 from rich.progress import track
 
+from gramway.attachments import Attachment, decision_image
 from gramway.calibration import group, question_hash
 from gramway.cli.decisions.client import Target, distribution
 from gramway.cli.decisions.fitting import Example
 from gramway.cli.decisions.labels import Label
 from gramway.cli.decisions.measures import log
 from gramway.cli.files import blaming
+from gramway.errors import GramwayError
 
 AT_ONCE = 4  # Requests, so that a worker's passes are full.
 
@@ -23,6 +25,7 @@ class Row:
     place: str
     request: Mapping[str, object]
     labels: Sequence[Label]
+    files: Sequence[Attachment] = ()
 
 
 def score_rows(
@@ -33,7 +36,9 @@ def score_rows(
     def ask(row: Row) -> list[Any]:
         request = {**row.request, "temperature": None, "calibration": False}
         only_nouls = all(label.question.type == "noul" for label in row.labels)
-        with blaming(row.place):
+        with blaming(row.place, GramwayError):
+            if row.files:
+                request["images"] = list(map(decision_image, row.files))
             return [target.decide(request, list_options=w) for w in ways[: 1 if only_nouls else 2]]
 
     examples, pool = [], ThreadPoolExecutor(AT_ONCE)

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 import msgspec
 
+from gramway.attachments import Detail
 from gramway.cli.decisions.client import read_requests
-from gramway.cli.extract.prompts import Prompt, names_in, template_for
 from gramway.cli.files import blaming, read_json, warn
 from gramway.cli.options import FILE, flag
-from gramway.tables import Table, as_text, read_table, same_name
+from gramway.cli.rows import flags
+from gramway.cli.rows.output import tell
+from gramway.cli.rows.prompts import Prompt, names_in, template_for
+from gramway.tables import Table, as_text, is_single_file, read_table, same_name
 
 INPUT = click.Path(exists=True, allow_dash=True, path_type=Path)
 FLAGS = [
@@ -30,6 +32,8 @@ FLAGS = [
     flag("--prompt", "The state, with {column} for each cell."),
     flag("--sheet", "A workbook's sheet.  [default: the one with the table]"),
     flag("--encoding", "A table's encoding, such as cp1252.  [default: guessed]"),
+    flags.FILE_COLUMN,
+    flags.DETAIL,
 ]
 
 _STATE_COLUMNS = ("state", "text")
@@ -44,6 +48,7 @@ class Case(NamedTuple):
     questions: Mapping[str, Any]
     labels: Mapping[str, object]
     cells: Mapping[str, Any]
+    file: Path | None = None  # An image or a PDF that the questions are about.
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class Inputs:
     prompt: str | None
     sheet: str | None
     encoding: str | None
+    file_column: str | None = None
+    detail: Detail | None = None
 
     def __post_init__(self) -> None:
         if (self.choice and self.level) or ((self.choice or self.level) and not self.ask):
@@ -71,8 +78,13 @@ class Inputs:
             raise click.UsageError("Give --questions or --ask, not both.")
         if self.column and self.prompt:
             raise click.UsageError("Give --column or --prompt, not both.")
-        if self._template and not (self.questions or self.ask):
-            raise click.UsageError("Give --column or --prompt with --questions or --ask.")
+        if self.reads_rows and not (self.questions or self.ask):
+            raise click.UsageError("Say what to ask about each row, with --questions or --ask.")
+
+    @property
+    def reads_rows(self) -> bool:
+        """Whether the flags say how to read a table."""
+        return bool(self._template or self.file_column)
 
     def asked(self) -> dict[str, Any] | None:
         """The questions that the flags give."""
@@ -89,29 +101,43 @@ class Inputs:
 
     def table(self, path: Path, labels: Sequence[str] = ()) -> Table:
         needs = [*(names_in(self._template) if self._template else _STATE_COLUMNS), *labels]
-        table = read_table(path, needs=needs, sheet=self.sheet, encoding=self.encoding)
-        for note in table.notes:
-            click.echo(note, err=True)
+        table = read_table(
+            path,
+            needs=needs,
+            sheet=self.sheet,
+            encoding=self.encoding,
+            file_column=self.file_column,
+        )
+        tell(table.notes)
         return table
 
     def cases(
         self, table: Table, questions: Mapping[str, Any], labels: Mapping[str, str]
-    ) -> Iterator[Case]:
+    ) -> Callable[[], Iterator[Case]]:
         """The same questions about each row. `labels` has the columns, by question."""
-        prompt = Prompt(self._template or template_for([_usual_column(table, labels)]), table)
+        template = self._template
+        if not template and not table.file_of:
+            template = template_for([_usual_column(table, labels)])
+        prompt = Prompt(template, table)
         if shown := [column for column in prompt.columns.values() if column in labels.values()]:
             raise click.UsageError(f"The column {shown[0]!r} holds labels, so not the state.")
-        for row in table:
-            request = {"state": prompt.text(row), "questions": questions}
-            known = {id: as_text(row.cells[column]) for id, column in labels.items()}
-            yield Case(row.place, request, questions, known, row.cells)
+        tell(prompt.notes())
+
+        def cases() -> Iterator[Case]:
+            for row in table:
+                state, file = prompt.reading(row)
+                request = {"state": state, "questions": questions}
+                known = {id: as_text(row.cells[column]) for id, column in labels.items()}
+                yield Case(row.place, request, questions, known, row.cells, file)
+
+        return cases
 
     def cases_in(
         self, path: Path, questions: Mapping[str, Any] | None
     ) -> Callable[[], Iterable[Case]]:
         """The rows with no labels, for more than one pass."""
         if questions:
-            return partial(self.cases, self.table(path), questions, {})
+            return self.cases(self.table(path), questions, {})
         return list(requests_in(path)).copy
 
     @property
@@ -126,7 +152,8 @@ class _Line(msgspec.Struct):
 
 def is_table(path: Path) -> bool:
     """Whether it surely holds no requests."""
-    return path.is_dir() or path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+    is_sheet = path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
+    return is_sheet or path.is_dir() or is_single_file(path)
 
 
 def requests_in(path: Path, labelled: bool = False) -> Iterator[Case]:

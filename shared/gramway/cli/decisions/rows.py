@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from gramway.attachments import Attachment
 from gramway.cli.decisions.examples import Row
 from gramway.cli.decisions.inputs import Case, Inputs, requests_in
 from gramway.cli.decisions.labels import numbered_levels, read_labels
@@ -24,7 +25,8 @@ def read_rows(path: Path, inputs: Inputs, label_flags: Sequence[str]) -> list[Ro
             if all(label.id != id for label in labels):
                 unlabelled[id].append(case.place)
         if labels:
-            rows.append(Row(case.place, case.request, labels))
+            files = [Attachment(case.file, inputs.detail)] if case.file else []
+            rows.append(Row(case.place, case.request, labels, files))
     if not rows:
         raise click.ClickException(f"{path} has no labels.")
     for id, places in unlabelled.items():
@@ -51,7 +53,7 @@ def _cases(path: Path, inputs: Inputs, label_flags: Sequence[str]) -> Iterator[C
             f"Say with --label where the labels are. {table.name} has "
             f"{', '.join(map(repr, table.columns))}."
         )
-    return inputs.cases(table, questions, columns)
+    return inputs.cases(table, questions, columns)()
 
 
 def _with_numbered_levels(cases: Iterator[Case]) -> Iterator[Case]:

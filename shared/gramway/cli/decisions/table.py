@@ -1,67 +1,121 @@
 """Decide about each row of a file, and write the answers as a table."""
 
-from collections import deque
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import track
+import msgspec
 
+from gramway.attachments import Detail
 from gramway.cli.decisions.inputs import Case
-from gramway.client import Decision, Gramway
-from gramway.errors import Code, GramwayError
+from gramway.cli.rows.asking import Model, ask
+from gramway.cli.rows.output import ROWS_FAILED, replacing, tell
+from gramway.cli.rows.resume import Answer, Plan, Resume, opened
+from gramway.cli.rows.tasks import Task
+from gramway.client import Failure, Gramway
+from gramway.errors import GramwayError
 from gramway.tables import check_writable, same_name, write_table
-
-AT_ONCE = 8  # Requests, so that a worker's passes are full.
 
 Cells = dict[str, Any]
 
-# The faults that one row can cause. Any other would be the same for every row.
-_OF_ONE_ROW = {Code.CONTEXT_LENGTH_EXCEEDED, Code.REQUEST_TOO_LARGE, Code.DEADLINE_EXCEEDED}
+
+@dataclass(frozen=True)
+class Run:
+    cases: Callable[[], Iterable[Case]]
+    detail: Detail | None
+    fields: Mapping[str, object]  # Of every request.
+    model: Model
+    served: list[str]  # The models that may answer.
+    output: Path
+    restart: bool
+
+    def go(self) -> int:
+        """Returns the exit status."""
+        kept, added = self._check_input()
+        with opened(self.output.with_name(f"{self.output.name}.decide.resume")) as resume:
+            if status := ask(self.model, self._answers, resume, self._plan(resume), self.restart):
+                return status
+            count, failed = self._write(resume, kept, added)
+            resume.forget()  # The worker may have another calibration by the next run.
+        click.echo(f"Wrote {count} row{'s' * (count != 1)} to {self.output}.")
+        tell([f"{failed} of them failed. The last column says why."] if failed else [])
+        return ROWS_FAILED if failed else 0
+
+    def _check_input(self) -> tuple[list[str], dict[str, str]]:
+        """Meet every fault before the work. Returns the input's columns, and names for ours."""
+        kept: dict[str, None] = {}
+        added: dict[str, None] = {}
+        count = 0
+        for case in self.cases():
+            kept |= dict.fromkeys(case.cells)
+            added |= dict.fromkeys(_columns(case.questions))
+            count += 1
+        check_writable(self.output, count)
+        return list(kept), _distinct([*added, "error"], list(kept))
+
+    def _plan(self, resume: Resume) -> Plan:
+        settings = msgspec.json.encode([self.served, self.fields]).decode()
+        is_changed = resume.has_answers and resume.setting("decide") != settings
+        if is_changed:
+            tell(["The model or the flags have changed, so every row is asked again."])
+        if is_changed or self.restart:
+            resume.forget()
+        resume.set("decide", settings)
+        plan = resume.plan(map(self._task, self.cases()))
+        if plan.known:
+            tell([f"Rows answered in earlier runs: {plan.known:,} of {plan.rows:,}."])
+        return plan
+
+    def _task(self, case: Case) -> Task:
+        """Each field stays as the text of its JSON, so the gateway sees it as it was written."""
+        texts = {name: _as_json(value) for name, value in case.request.items()}
+        return Task.of(case.place, json.dumps(texts), case.file, self.detail)
+
+    def _answers(self, gramway: Gramway, tasks: Iterator[Task]) -> Iterator[Answer]:
+        tasks, ahead = tee(tasks)
+        outcomes = gramway.decide_many(map(_request, ahead), **self.fields)
+        for task in tasks:
+            try:
+                outcome = next(outcomes)
+            except GramwayError as error:  # Each row may have questions of its own.
+                raise GramwayError(error.code, f"{task.place}: {error}") from None
+            if isinstance(outcome, Failure):
+                yield Answer(error=str(outcome.error))
+            else:
+                yield Answer({id: [each.value, each.probabilities] for id, each in outcome.items()})
+
+    def _write(self, resume: Resume, kept: list[str], added: dict[str, str]) -> tuple[int, int]:
+        """How many rows there were, and how many of them failed."""
+        columns, count, failed = [*kept, *added.values()], 0, 0
+
+        def rows() -> Iterator[list[Any]]:
+            nonlocal count, failed
+            for case in self.cases():
+                answer = resume.answer(self._task(case))
+                count, failed = count + 1, failed + bool(answer.error)
+                found = _cells(answer, case.questions)
+                row = {**case.cells, **{added[name]: value for name, value in found.items()}}
+                yield [row.get(column) for column in columns]
+
+        with replacing(self.output) as part:
+            tell(write_table(part, columns, rows()))
+        return count, failed
 
 
-def decide_rows(
-    model: Gramway, cases: Callable[[], Iterable[Case]], fields: Mapping[str, object], output: Path
-) -> tuple[int, int]:
-    """How many rows there were, and how many of them failed."""
-    # This first pass also finds a fault in the file before any work is done.
-    kept: dict[str, None] = {}
-    added: dict[str, None] = {}
-    count = failed = 0
-    for case in cases():
-        kept |= dict.fromkeys(case.cells)
-        added |= dict.fromkeys(_columns(case.questions))
-        count += 1
-    check_writable(output, count)
-    names = _distinct([*added, "error"], list(kept))
-    columns = [*kept, *names.values()]
+def _as_json(value: object) -> str:
+    return bytes(value).decode() if isinstance(value, msgspec.Raw) else json.dumps(value)
 
-    def ask(case: Case) -> Cells:
-        request: Any = {"state": None, "service_tier": "flex", **case.request, **fields}
-        try:
-            found = _cells(model.decide(**request), case.questions)
-        except GramwayError as error:
-            if error.code not in _OF_ONE_ROW and error.param != "state":
-                raise click.ClickException(f"{case.place}: {error}") from None
-            found = {"error": error.message}
-        return {**case.cells, **{names[name]: value for name, value in found.items()}}
 
-    def rows() -> Iterator[list[Any]]:
-        nonlocal failed
-        for row in track(_in_order(ask, cases()), "Deciding", count, console=Console(stderr=True)):
-            failed += names["error"] in row
-            yield [row.get(column) for column in columns]
-
-    # The output is replaced whole, so a run that stops leaves no table that looks finished.
-    with TemporaryDirectory(dir=output.parent, prefix=".") as folder:
-        for note in write_table(unfinished := Path(folder, output.name), columns, rows()):
-            click.echo(note, err=True)
-        unfinished.replace(output)
-    return count, failed
+def _request(task: Task) -> dict[str, Any]:
+    texts = json.loads(task.text)
+    request: dict[str, Any] = {name: msgspec.Raw(text) for name, text in texts.items()}
+    if task.file:
+        request["state"] = [*task.attachments(), request["state"]]
+    return request
 
 
 def _columns(questions: Mapping[str, Any]) -> Iterator[str]:
@@ -70,12 +124,14 @@ def _columns(questions: Mapping[str, Any]) -> Iterator[str]:
         yield from (f"{id}.{name}" for name in _options(question).values())
 
 
-def _cells(decisions: Mapping[str, Decision], questions: Mapping[str, Any]) -> Cells:
+def _cells(answer: Answer, questions: Mapping[str, Any]) -> Cells:
+    if answer.error:
+        return {"error": answer.error}
     cells: Cells = {}
-    for id, decision in decisions.items():
-        cells[id] = decision.value
+    for id, (value, probabilities) in answer.value.items():
+        cells[id] = value
         for key, name in _options(questions[id]).items():
-            cells[f"{id}.{name}"] = decision.probabilities[key]
+            cells[f"{id}.{name}"] = probabilities[key]
     return cells
 
 
@@ -101,16 +157,3 @@ def _distinct(added: list[str], kept: list[str]) -> dict[str, str]:
         while any(same_name(names[name], column) for column in kept):
             names[name] = f"decided.{names[name]}"
     return names
-
-
-def _in_order(ask: Callable[[Case], Cells], cases: Iterable[Case]) -> Iterator[Cells]:
-    """Unlike a pool's `map`, it reads only a few rows ahead."""
-    pool, started = ThreadPoolExecutor(AT_ONCE), deque[Future[Cells]]()
-    try:
-        for case in cases:
-            started.append(pool.submit(ask, case))
-            if len(started) > 2 * AT_ONCE:
-                yield started.popleft().result()
-        yield from (future.result() for future in started)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

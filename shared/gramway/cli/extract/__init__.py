@@ -6,24 +6,26 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
+from gramway.attachments import Detail
 from gramway.backends import DEFAULT_MODEL
 from gramway.cli import options
 from gramway.cli.files import check_output
 from gramway.cli.options import flag
+from gramway.cli.rows import flags
 
 _POSITIVE = click.IntRange(1)
 _JOB = [
     flag("--schema", "A JSON Schema file, or a Pydantic model as module.py:Class.", required=True),
     flag(
         "--output",
-        "The table to write: .csv, .tsv, .xlsx or .jsonl.",
-        required=True,
+        "The table to write: .csv, .tsv, .xlsx or .jsonl. One image or PDF needs none.",
         type=click.Path(dir_okay=False, path_type=Path),
     ),
     click.option("--column", multiple=True, help="The column that the model reads. May repeat."),
     flag("--prompt", "What the model reads, with {column} for each cell."),
+    flags.FILE_COLUMN,
+    flags.DETAIL,
     flag("--system", "A system message, which comes before the list of fields."),
     flag("--max-tokens", "A row whose answer is longer fails.", default=1024, type=_POSITIVE),
     flag(
@@ -44,30 +46,28 @@ _JOB = [
     flag("--encoding", "The input's encoding, such as cp1252.  [default: detected]"),
     # These three are for one run, so no variable sets them.
     click.option("--limit", type=_POSITIVE, help="Do only this many rows, as a trial."),
-    click.option("--restart", is_flag=True, help="Discard the answers of earlier runs."),
+    flags.RESTART,
     click.option("--overwrite", is_flag=True, help="Replace an output that is another's work."),
     flag("--url", "A gateway to use.  [default: run the model in this process]"),
     options.API_KEY,
     click.option(
         "--model", help=f"The model to run, or the gateway's to use.  [default: {DEFAULT_MODEL}]"
     ),
-]
-_IN_THIS_PROCESS = [
     options.BACKEND,
-    flag("--threads", "CPU threads.  [default: one for each core]", type=_POSITIVE),
-    *options.SIZES,
 ]
 
 
 @click.command()
 @click.argument("input", type=click.Path(exists=True, allow_dash=True, path_type=Path))
-@options.several(_JOB + _IN_THIS_PROCESS)
+@options.several(_JOB + flags.LOADING)
 def extract(
     input: Path,
     schema: str,
-    output: Path,
+    output: Path | None,
     column: tuple[str, ...],
     prompt: str | None,
+    file_column: str | None,
+    detail: Detail | None,
     system: str | None,
     max_tokens: int,
     review_below: float,
@@ -80,54 +80,63 @@ def extract(
     url: str | None,
     api_key: str | None,
     model: str | None,
+    backend: str,
     **loading: Any,
 ) -> None:
     """Fill a schema from each row of INPUT, and write a table.
 
-    INPUT is a CSV, XLSX or JSON Lines file, or a folder of text files. If a run stops, run the
-    same command again and it goes on. The exit status is 3 if some rows failed.
+    INPUT is a CSV, XLSX or JSON Lines file, or a folder of text files, images and PDFs. If a run
+    stops, run the same command again and it goes on. The exit status is 3 if some rows failed.
+
+    INPUT may also be one image or PDF. With no --output, its answer is printed as JSON.
     """
-    from gramway.cli.extract.asking import Model
+    from gramway.cli.extract.extracting import Extracting, find_model
     from gramway.cli.extract.layout import Layout
-    from gramway.cli.extract.prompts import Prompt, names_in, template_for
     from gramway.cli.extract.run import Run
     from gramway.cli.extract.schemas import load_schema
+    from gramway.cli.extract.single import print_answer
     from gramway.cli.extract.truth import Truth
-    from gramway.tables import check_writable, read_table
+    from gramway.cli.rows.prompts import Prompt, names_in, template_for
+    from gramway.cli.rows.tasks import Task
+    from gramway.tables import check_writable, is_single_file, read_table
 
     if column and prompt:
         raise click.UsageError("Give --column or --prompt, not both.")
-    check_writable(output)
-    check_output(output, input)
-    settings = _gateway_settings(loading) | {"api_key": api_key} if url else loading
+    if output:
+        check_writable(output)
+        check_output(output, input)
+    elif truth or not is_single_file(input):
+        raise click.UsageError("Give --output, the table to write.")
+    if url:
+        flags.refuse_loading(loading)
+        # The default, like GRAMWAY_BACKEND, is for loading a model, and must not pin a worker.
+        settings = {"api_key": api_key, "backend": backend if flags.was_typed("backend") else None}
+    else:
+        settings = loading | {"backend": backend}
     model = model or os.environ.get("GRAMWAY_SERVED_NAME" if url else "GRAMWAY_MODEL")
 
     loaded = load_schema(schema)
     template = template_for(column) if column else prompt
-    table = read_table(input, needs=names_in(template or ""), sheet=sheet, encoding=encoding)
-    reads = Prompt(template, table)
+    needs = names_in(template or "")
+    table = read_table(input, needs=needs, sheet=sheet, encoding=encoding, file_column=file_column)
+    reads, extracting = Prompt(template, table), Extracting(loaded, system, max_tokens)
+    if not output:
+        (row,) = table
+        task = Task.of(row.place, *reads.reading(row), detail)
+        layout = Layout([], loaded.fields, review_below)
+        print_answer(find_model(model, url, settings), extracting, task, layout)
+        return
     run = Run(
         table=table,
         limit=limit,
         prompt=reads,
-        schema=loaded,
-        system=system,
-        max_tokens=max_tokens,
+        detail=detail,
+        extracting=extracting,
         layout=Layout(table.columns, loaded.fields, review_below),
         truth=Truth(truth, table, loaded.fields, reads) if truth else None,
-        model=Model.find(model, url, settings),
+        model=find_model(model, url, settings),
         output=output,
         overwrite=overwrite,
         restart=restart,
     )
     sys.exit(run.go())
-
-
-def _gateway_settings(loading: dict[str, Any]) -> dict[str, Any]:
-    """Of the flags for loading a model, only --backend means something to a gateway."""
-    source = click.get_current_context().get_parameter_source
-    typed = {name: loading[name] for name in loading if source(name) is ParameterSource.COMMANDLINE}
-    if unusable := typed.keys() - {"backend"}:
-        name = min(unusable).replace("_", "-")
-        raise click.UsageError(f"--{name} is for a model in this process, not one at --url.")
-    return typed

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gramway.cli.extract.fields import Field, steps
-from gramway.cli.extract.resume import Answer
+from gramway.cli.rows.resume import Answer
 from gramway.tables import Row, same_name
 
 

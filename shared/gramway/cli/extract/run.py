@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,19 +12,19 @@ from typing import Any
 
 import click
 
-from gramway.cli.extract.asking import Model, ask
+from gramway.attachments import Detail
+from gramway.cli.extract.extracting import Extracting
 from gramway.cli.extract.layout import Layout
-from gramway.cli.extract.prompts import Prompt
-from gramway.cli.extract.resume import Answer, Plan, Resume, opened
-from gramway.cli.extract.schemas import Schema
 from gramway.cli.extract.truth import Truth
-from gramway.errors import GramwayError, SetupError
+from gramway.cli.rows.asking import Model, ask
+from gramway.cli.rows.output import ROWS_FAILED, replacing, tell
+from gramway.cli.rows.prompts import Prompt
+from gramway.cli.rows.resume import NOT_DONE, Answer, Plan, Resume, opened
+from gramway.cli.rows.tasks import Task
+from gramway.errors import SetupError
 from gramway.tables import Row, Table, check_writable, write_table
 
-STOPPED, ROWS_FAILED, INTERRUPTED = 1, 3, 130  # Exit statuses. Click takes 2.
-
 EMPTY = Answer(error="There is no text to read.")
-NOT_DONE = Answer(error="Not done yet: the run was stopped before this row.")
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,9 @@ class Run:
     table: Table
     limit: int | None
     prompt: Prompt
-    schema: Schema
+    detail: Detail | None
+    extracting: Extracting
     model: Model
-    system: str | None
-    max_tokens: int
     layout: Layout
     truth: Truth | None
     output: Path
@@ -43,11 +43,11 @@ class Run:
 
     def go(self) -> int:
         """Returns the exit status."""
-        _tell([*self.table.notes, *self.layout.notes])
+        tell([*self.table.notes, *self.prompt.notes(), *self.layout.notes])
         with opened(self.output.with_name(f"{self.output.name}.resume")) as resume:
             self._check_output(resume)
             plan = self._plan(resume)
-            status = self._ask(resume, plan) if plan.texts else 0
+            status = ask(self.model, self.extracting.answers, resume, plan, self.restart)
             if status and not resume.has_answers:
                 return status
             counts = self._write(resume)
@@ -56,6 +56,9 @@ class Run:
 
     def _rows(self) -> Iterator[Row]:
         return islice(self.table, self.limit)
+
+    def _task(self, row: Row) -> Task:
+        return Task.of(row.place, *self.prompt.reading(row), self.detail)
 
     def _check_output(self, resume: Resume) -> None:
         if self.output.exists() and not self.overwrite and not resume.wrote(self.output):
@@ -69,17 +72,17 @@ class Run:
         if self.restart:
             resume.forget()
         settings = {
-            "schema": self.schema.spelling,
+            "schema": self.extracting.schema.spelling,
             "prompt": self.prompt.template,
-            "system message": self.system or "",
-            "model": self.model.name,
+            "system message": self.extracting.system or "",
+            "model": self.model.name or "",
         }
         for name, value in settings.items():
             if resume.has_answers and resume.setting(name) != value:
                 raise self._changed(f"The {name} has changed")
             resume.set(name, value)
         is_changed = resume.has_answers and resume.setting("input") != contents
-        plan = resume.plan(map(self.prompt.text, self._rows()))
+        plan = resume.plan(map(self._task, self._rows()))
         if not plan.rows:
             raise SetupError(f"{self.table.name} has no rows below its header.")
         check_writable(self.output, plan.rows)
@@ -88,14 +91,17 @@ class Run:
         resume.set("input", contents)
         if plan.known:
             changed = "The input has changed. " if is_changed else ""
-            _tell([f"{changed}Rows answered in earlier runs: {plan.known:,} of {plan.rows:,}."])
+            tell([f"{changed}Rows answered in earlier runs: {plan.known:,} of {plan.rows:,}."])
         return plan
 
     def _check_input(self) -> str:
-        """Meet every fault before the model's hours of work. Returns a hash of all the cells."""
+        """Meet every fault before the model's hours of work. Returns a hash of the input."""
         contents = hashlib.sha256()
         for row in self.table:
             contents.update(json.dumps(row.cells).encode())
+            if self.table.file_of and (file := self.table.file_of(row)):
+                with suppress(OSError, ValueError):  # Then its row will fail alone.
+                    contents.update(b"%d %d" % (file.stat().st_size, file.stat().st_mtime_ns))
             if self.truth:
                 self.truth.known(row)
         return contents.hexdigest()
@@ -104,56 +110,29 @@ class Run:
         advice = "Add --restart to discard its answers, or give another --output."
         return SetupError(f"{what} since {self.output} was begun. {advice}")
 
-    def _ask(self, resume: Resume, plan: Plan) -> int:
-        fields = {"system": self.system, "max_tokens": self.max_tokens}
-        again = "again without --restart" if self.restart else "again"
-        try:
-            ask(self.model, self.schema, resume, plan, **fields)
-        except KeyboardInterrupt:
-            _tell([f"Interrupted. To go on, run the command {again}."])
-            return INTERRUPTED
-        except (GramwayError, ConnectionError) as error:
-            _tell([f"Error: {error}"])
-            if resume.has_answers:
-                _tell([f"The answers so far are kept. To go on, run the command {again}."])
-            return STOPPED
-        return 0
-
     def _write(self, resume: Resume) -> Counter[str]:
-        """The output is replaced whole, so it is never half written. Returns counts of rows."""
+        """Returns counts of rows."""
         counts: Counter[str] = Counter()
 
         def rows() -> Iterator[list[Any]]:
             for row in self._rows():
-                text = self.prompt.text(row)
-                answer = self._answer(resume, text)
+                answer = self._answer(resume, self._task(row))
                 counts[kind := self._kind(answer)] += 1
                 if kind == "failed" and counts[kind] <= 3:
-                    _tell([f"{row.place}: {answer.error}"])
+                    tell([f"{row.place}: {answer.error}"])
                 if self.truth and not answer.error:
                     self.truth.add(row, answer)
                 yield self.layout.cells(row, answer)
 
-        part = self.output.with_name(f".{self.output.name}.part{self.output.suffix}")
-        try:
-            _tell(write_table(part, self.layout.columns, rows()))
+        with replacing(self.output) as part:
+            tell(write_table(part, self.layout.columns, rows()))
             self._check_output(resume)  # It may have been edited while the model worked.
             resume.note_output(part)
-            part.replace(self.output)
-        except OSError as error:
-            advice = "The answers are kept, so run the command again once it can be written."
-            raise SetupError(f"Can't write {self.output}: {error.strerror}. {advice}") from None
-        finally:
-            part.unlink(missing_ok=True)
         return counts
 
-    def _answer(self, resume: Resume, text: str) -> Answer:
-        if not text:
-            return EMPTY
-        if not (kept := resume.answer(text)):
-            return NOT_DONE
-        rename = self.schema.output_pointer
-        return kept._replace(confidence={rename(at): p for at, p in kept.confidence.items()})
+    def _answer(self, resume: Resume, task: Task) -> Answer:
+        answer = EMPTY if task.is_empty else resume.answer(task)
+        return answer if answer.error else self.extracting.as_output(answer)
 
     def _kind(self, answer: Answer) -> str:
         if not answer.error:
@@ -168,8 +147,3 @@ class Run:
         click.echo(f"Wrote {rows} to {self.output}: {parts}.")
         for line in self.truth.report() if self.truth else ():
             click.echo(line)
-
-
-def _tell(notes: Iterable[str]) -> None:
-    for note in notes:
-        click.echo(note, err=True)

@@ -10,8 +10,8 @@ from decimal import Decimal
 from typing import Any
 
 from gramway.cli.extract.fields import Field, dig, steps
-from gramway.cli.extract.prompts import Prompt
-from gramway.cli.extract.resume import Answer
+from gramway.cli.rows.prompts import Prompt
+from gramway.cli.rows.resume import Answer
 from gramway.errors import SetupError
 from gramway.tables import Row, Table, as_text, same_name
 

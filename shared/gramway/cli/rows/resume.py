@@ -1,6 +1,6 @@
 """The file beside the output in which each answer is kept as it comes.
 
-It is an SQLite database. An answer is found by a hash of the text that the model read, so it can
+It is an SQLite database. An answer is found by a hash of all that the model read, so it can
 never be given to the wrong row, however the input has been sorted or edited.
 """
 
@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gramway.cli.rows.tasks import Task
 from gramway.errors import SetupError
 
 VERSION = 1
@@ -33,10 +34,13 @@ class Answer(NamedTuple):
     error: str = ""
 
 
+NOT_DONE = Answer(error="Not done yet: the run was stopped before this row, or its file changed.")
+
+
 class Plan(NamedTuple):
     rows: int
     known: int  # Rows that have an answer from an earlier run.
-    texts: int  # Different texts that have none.
+    tasks: int  # Different tasks that have none.
 
 
 class Resume:
@@ -57,34 +61,35 @@ class Resume:
     def set(self, name: str, value: str) -> None:
         self._run("REPLACE INTO settings VALUES (?, ?)", (name, value))
 
-    def plan(self, texts: Iterable[str]) -> Plan:
-        """Note which texts are to be asked. Those that failed before are asked again."""
-        self._run("CREATE TEMP TABLE waiting (key BLOB UNIQUE, text BLOB)")
+    def plan(self, tasks: Iterable[Task]) -> Plan:
+        """Note which tasks are to be asked. Those that failed before are asked again."""
+        self._run("CREATE TEMP TABLE waiting (key BLOB UNIQUE, task TEXT)")
         rows = known = waiting = 0
         self._run("BEGIN")
-        for text in texts:
+        for task in tasks:
             rows += 1
-            key = _key(text)
+            key = task.key()
             if self._run("SELECT 1 FROM answers WHERE key = ? AND NOT failed", (key,)).fetchone():
                 known += 1
-            elif text:
+            elif not task.is_empty:
                 insert = "INSERT OR IGNORE INTO waiting VALUES (?, ?)"
-                waiting += self._run(insert, (key, _bytes(text))).rowcount
+                waiting += self._run(insert, (key, json.dumps(task))).rowcount
         self._run("COMMIT")
         return Plan(rows, known, waiting)
 
-    def waiting(self, count: int) -> Iterator[str]:
+    def waiting(self, count: int) -> Iterator[tuple[bytes, Task]]:
+        """Each task after its key."""
         for number in range(1, count + 1):
-            (text,) = self._run("SELECT text FROM waiting WHERE rowid = ?", (number,)).fetchone()
-            yield text.decode(errors="surrogatepass")
+            key, task = self._run("SELECT * FROM waiting WHERE rowid = ?", (number,)).fetchone()
+            yield key, Task(*json.loads(task))
 
-    def keep(self, text: str, answer: Answer) -> None:
-        row = _key(text), bool(answer.error), json.dumps(answer._asdict())
+    def keep(self, key: bytes, answer: Answer) -> None:
+        row = key, bool(answer.error), json.dumps(answer._asdict())
         self._run("REPLACE INTO answers VALUES (?, ?, ?)", row)
 
-    def answer(self, text: str) -> Answer | None:
-        found = self._run("SELECT answer FROM answers WHERE key = ?", (_key(text),)).fetchone()
-        return Answer(**json.loads(found[0])) if found else None
+    def answer(self, task: Task) -> Answer:
+        found = self._run("SELECT answer FROM answers WHERE key = ?", (task.key(),)).fetchone()
+        return Answer(**json.loads(found[0])) if found else NOT_DONE
 
     def note_output(self, path: Path) -> None:
         self._run("REPLACE INTO outputs VALUES (?)", (_file_hash(path),))
@@ -134,14 +139,6 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
     # With these an answer outlives the process at once, and yet no row waits for the disk.
     pragma("journal_mode = WAL")
     pragma("synchronous = NORMAL")
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
-
-
-def _key(text: str) -> bytes:
-    return hashlib.sha256(_bytes(text)).digest()[:16]
 
 
 def _file_hash(path: Path) -> str:

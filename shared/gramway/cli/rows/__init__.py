@@ -1,0 +1,1 @@
+"""What `extract` and `decide` share: ask about each row of a file, and keep the answers."""

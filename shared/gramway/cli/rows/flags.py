@@ -1,0 +1,43 @@
+"""Flags that more than one of `extract`, `decide` and `generate` take."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+from click.core import ParameterSource
+
+from gramway.attachments import Detail
+from gramway.cli import options
+from gramway.cli.options import flag
+
+DETAIL = flag(
+    "--detail",
+    "With low, an image is shrunk to 512 pixels, which is far quicker to read.  [default: auto]",
+    type=click.Choice(get_args(Detail), case_sensitive=False),
+)
+FILE_COLUMN = flag("--file-column", "A column that names an image or a PDF for each row.")
+# These two are for one run, so no variable sets them.
+FILES = click.option(
+    "--image",
+    "--file",
+    "files",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A PNG, JPEG, WebP or PDF file for the model to read first. May repeat.",
+)
+RESTART = click.option("--restart", is_flag=True, help="Discard the answers of earlier runs.")
+LOADING = [
+    flag("--threads", "CPU threads.  [default: one for each core]", type=click.IntRange(1)),
+    *options.SIZES,
+]
+
+
+def refuse_loading(loading: dict[str, Any]) -> None:
+    """The `LOADING` flags mean nothing to a gateway. Their variables may be meant for a worker."""
+    if typed := [name for name in loading if was_typed(name)]:
+        name = min(typed).replace("_", "-")
+        raise click.UsageError(f"--{name} is for a model in this process, not one at --url.")
+
+
+def was_typed(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE

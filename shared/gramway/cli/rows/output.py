@@ -1,0 +1,30 @@
+"""What a run leaves: its table, its notes and its exit status."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from gramway.errors import SetupError
+
+STOPPED, ROWS_FAILED, INTERRUPTED = 1, 3, 130  # Exit statuses. Click takes 2.
+
+
+@contextmanager
+def replacing(output: Path) -> Iterator[Path]:
+    """Gives a file to write, which then replaces the output. So that is never half written."""
+    part = output.with_name(f".{output.name}.part{output.suffix}")
+    try:
+        yield part
+        part.replace(output)
+    except OSError as error:
+        advice = "The answers are kept, so run the command again once it can be written."
+        raise SetupError(f"Can't write {output}: {error.strerror}. {advice}") from None
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def tell(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo(note, err=True)
