@@ -5,6 +5,7 @@ import io
 import os
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -20,6 +21,7 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 MOST_BYTES = 64 << 20  # A larger file isn't even read. The server's own limit is usually lower.
 
 _PDF = "application/pdf"
+_PLACE = re.compile(r"(?:messages\[\d+\]\.content|images)\[(\d+)\](?:\.\w+)*")
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -107,6 +109,15 @@ def chat_part(attachment: Attachment) -> dict[str, Any]:
 def decision_image(attachment: Attachment) -> dict[str, str]:
     """As one of the `images` of /v1/systemone."""
     return {"url": _data_url(attachment), **_detail(attachment)}
+
+
+def with_names(message: str, names: Sequence[object]) -> str:
+    """A server knows a file by its place in the request. `names` are for its first parts."""
+
+    def name(place: re.Match[str]) -> str:
+        return str(names[int(place[1])]) if int(place[1]) < len(names) else place[0]
+
+    return _PLACE.sub(name, message)
 
 
 def _data_url(attachment: Attachment) -> str:

@@ -9,9 +9,10 @@ from datetime import date
 from socket import IPPROTO_TCP, SO_KEEPALIVE, SOL_SOCKET, TCP_KEEPCNT
 
 import pytest
+from PIL import ExifTags, Image
 from pydantic import BaseModel, field_validator
 
-from gramway import Code, Gramway, GramwayError, SetupError
+from gramway import Attachment, Code, Gramway, GramwayError, SetupError, attachments
 from gramway.client import bulk, loading, servers
 from gramway.worker import Settings
 from gramway.worker.local import Local
@@ -150,6 +151,67 @@ def test_decide_gives_each_question_its_likeliest_answer(model):
     assert urgent.value is (urgent.probabilities["true"] >= 0.5)
     assert team.value == max(team.probabilities, key=team.probabilities.get)
     assert sum(team.probabilities.values()) == pytest.approx(1)
+
+
+def test_decide_many_gives_each_request_its_answers_or_a_failure(model):
+    questions = {"team": {"type": "choice", "criteria": {"billing": None, "other": None}}}
+    requests = [{"state": state} for state in ("say:Answer: other", " ", "say:Answer: billing")]
+    other, blank, billing = model.decide_many(requests, questions=questions)
+    assert (other["team"].value, billing["team"].value) == ("other", "billing")
+    assert blank.error.param == "state"
+
+
+def test_a_path_an_image_and_bytes_are_files_and_a_string_is_text(model, tmp_path):
+    (red := Image.new("RGB", (600, 20), "red")).save(path := tmp_path / "red.png")
+    for file in (path, red, red.convert("CMYK"), Attachment(path.read_bytes()), Attachment(path)):
+        assert model.generate(["say:", file]).value == "[255,0,0][255,0,0]"
+    assert model.generate(["say:", str(path), red], detail="low").value == f"{path}[255,0,0]"
+    own_detail = ["say:", Attachment(str(path), "high"), ";", Attachment(path)]
+    assert model.generate(own_detail, detail="low").value == "[255,0,0][255,0,0];[255,0,0]"
+    assert model.extract(["say:", red], list[int], detail="low").value == [255, 0, 0]
+    with pytest.raises(ValueError, match="'auto', 'low' or 'high'"):
+        model.generate(red, detail="lo")
+
+
+def test_an_image_is_turned_as_its_exif_says(model, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (20, 600)).save(path := tmp_path / "photo.jpg", exif=exif)
+    for file in (path, Image.open(path)):
+        assert model.generate(["say:", file]).value == "[0,0,0][0,0,0]"
+
+
+def test_many_images_fail_alone_and_each_is_read_as_it_was_when_given(model, tmp_path):
+    def frames():
+        frame = Image.new("RGB", (9, 9))
+        for shade in range(10, 20):
+            frame.paste((shade, 0, 0), (0, 0, 9, 9))
+            yield ["say:", frame]
+        frame.close()
+        yield from (frame, tmp_path / "none.png", Attachment(b"\x89PNG\r\n"), b"raw bytes")
+
+    *read, closed, missing, damaged, raw = model.extract_many(frames(), list[int])
+    assert [each.value for each in read] == [[shade, 0, 0] for shade in range(10, 20)]
+    assert ("closed" in str(closed.error), "none.png" in str(missing.error)) == (True, True)
+    assert (damaged.error.code, raw.error.code) == (Code.INVALID_REQUEST,) * 2
+
+
+def test_only_the_files_of_running_requests_are_read(model, tmp_path, monkeypatch):
+    Image.new("RGB", (9, 9)).save(path := tmp_path / "a.png")
+    reads, read = [], attachments.read
+    monkeypatch.setattr(attachments, "read", lambda file: reads.append(file) or read(file))
+    results = model.extract_many([["slow:say:", path]] * 100, list[int])
+    next(results)
+    results.close()
+    assert len(reads) < 12  # Of the 32 that were begun.
+
+
+def test_decide_shows_the_images_among_its_state(model):
+    questions = {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}
+    red, blue = (Image.new("RGB", (9, 9), colour) for colour in ("red", "blue"))
+    states = red, [red], blue, [red, "Paid."], ("Paid.", red), [red, {"paid": True}]
+    yes = [model.decide(state, questions)["urgent"].probabilities["true"] for state in states]
+    assert [yes.index(each) for each in yes] == [0, 0, 2, 3, 3, 5]
 
 
 def test_a_wrong_start_names_its_cause():

@@ -14,8 +14,12 @@ from gramway.cli import main
 from gramway.cli.decisions.inputs import Inputs
 from gramway.cli.decisions.labels import read_labels
 from gramway.cli.decisions.rows import read_rows
+from gramway.client import loading
 from gramway.tables import read_table
+from gramway.worker import Settings
+from gramway.worker.local import Local
 from tests.support.deciding import REFUND, TEAM, TICKET, URGENCY
+from tests.support.scripted import Scripted
 
 TOPICS = TEAM | {"multiple": True}
 # The scripted model always says what the state tells it to.
@@ -119,13 +123,30 @@ def test_a_row_of_columns_or_a_request_gets_the_answers_of_the_api(gramway, scri
         )
 
 
-def test_a_run_that_stops_leaves_the_output_as_it_was(gramway):
-    save("t.csv", ["text"], [["say:Answer: Yes"], ["crash:"]])
+def test_a_run_that_stops_leaves_the_output_as_it_was_and_then_goes_on(gramway):
+    def decide(last_question, *flags):
+        lines = [[state, {"team": TEAM}] for state, _ in ROWS[:2]] + [["a", {"q": last_question}]]
+        save("r.jsonl", ["state", "questions"], lines)
+        return gramway("decide r.jsonl --output out.csv", *flags)
+
     Path("out.csv").write_text("earlier")
-    result = gramway("decide t.csv --ask Well --prompt {text} --output out.csv")
-    assert (result.exit_code, "t.csv, line 3" in result.stderr) == (1, True)
-    assert {path.name for path in Path().iterdir()} == {"t.csv", "q.json", "out.csv"}
+    result = decide({"type": "choice"})
+    assert (result.exit_code, "r.jsonl, line 3" in result.stderr) == (1, True)
     assert Path("out.csv").read_text() == "earlier"
+    assert "every row is asked again" in decide({"type": "choice"}, "--temperature", "2").stderr
+    result = decide(REFUND, "--temperature", "2")
+    assert ("earlier runs: 2 of 3" in result.stderr, "model: 1 " in result.stderr) == (True, True)
+    assert [row["team"] for row in cells("out.csv")] == ["billing", "technical", ""]
+    assert {path.name for path in Path().iterdir()} == {"r.jsonl", "q.json", "out.csv"}
+
+
+def test_decide_gives_the_same_table_in_its_own_process(gramway, monkeypatch):
+    save("t.csv", ["text", "team"], ROWS[:3])
+    gramway("decide t.csv --questions q.json --output there.csv")
+    monkeypatch.setenv("GRAMWAY_URL", "not a URL")
+    monkeypatch.setattr(loading, "load", lambda *_: Local(Scripted(2, 4096), "m", Settings()))
+    assert not gramway("decide t.csv --questions q.json --output here.csv --local").exit_code
+    assert cells("here.csv") == cells("there.csv")
 
 
 def test_decide_reads_a_folder(gramway):
@@ -205,6 +226,8 @@ BENCH = "bench URL --workloads f"
         ("decide f", '{\n "state": "s",\n "questions": {,}\n}', "f, line 3, column 16"),
         ("decide f --temperature 0", ROW, "--temperature is a number above 0"),
         ("decide f", f"{ROW}\n{ROW}", "Give --output"),
+        ("decide f --local", ROW, "Give --local with --output"),
+        ("decide f --output o.csv --slots 2", ROW, "--slots is for a model in this process"),
         ("decide f --output f", ROW, "f is the input"),
         ("decide f --output o.csv", ROW.replace("criteria", "options"), "`options`"),
         ("decide --state s --questions f", '{\n"a": {}\n"b": {}}', "f, line 3, column 1"),

@@ -215,6 +215,14 @@ def test_a_file_that_is_wrong_as_a_whole_fails_its_batch(ada, lines, words):
     assert words in batch.errors.data[0].message
 
 
+def test_the_input_may_be_deleted_as_soon_as_the_batch_is_made(served, ada):
+    batch = submit(ada, [line("a", "say:a")])
+    terms = json.loads(served.keys.hget(*served.keys.keys(f"gramway:batch:*:{batch.id}"), "input"))
+    ada.openai.files.delete(batch.input_file_id)
+    assert terms["input"].startswith(terms["folder"])  # Or only a quick validation would pass.
+    assert [said(result) for result in results(ada, ended(ada, batch))[0]] == ["a"]
+
+
 def test_a_cancelled_batch_keeps_its_finished_rows_and_frees_its_slot(ada):
     endless = [line(f"r{n}", "slow:", **ENDLESS) for n in range(4)]
     batch = submit(ada, [line("a", "say:a"), line("b", "say:b"), *endless])
@@ -236,6 +244,7 @@ def test_a_key_sees_only_its_own_and_has_a_limit_on_open_batches(served, ada):
     made = [submit(bob, [line("a", "slow:", **ENDLESS)]) for _ in range(2)]
     with pytest.raises(openai.RateLimitError, match="--max-open-batches"):
         submit(bob, [line("a", "say:a")])
+    assert sum(path.name == "input" for path in stored(served.files)) <= 2
     assert [batch.id for batch in bob.openai.batches.list(limit=1)] == [made[1].id, made[0].id]
     files, batches, batch = ada.openai.files, ada.openai.batches, made[0]
     assert not {batch.id, batch.input_file_id} & {e.id for e in (*batches.list(), *files.list())}

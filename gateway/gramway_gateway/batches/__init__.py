@@ -9,7 +9,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 from msgspec import Meta, Struct
 
 from gramway.bus.catalog import new_id
-from gramway.errors import GramwayError
+from gramway.errors import BusyError, GramwayError
 from gramway_gateway import pages, wire
 from gramway_gateway.batches import record
 from gramway_gateway.batches.record import WINDOW, Batch, Endpoint, State, Terms
@@ -35,17 +35,22 @@ async def create(request: HttpRequest) -> Response[Batch]:
     """Answer each line of a file, as bulk work."""
     gateway, (body, ignored) = Gateway.of(request), await wire.read(request, BatchRequest)
     now, settings = int(time.time()), gateway.settings
+    folder = new_name(now + WINDOW + settings.file_lifetime)
     terms = Terms(
         gateway.caller,
-        await _input_name(gateway, body.input_file_id),
-        new_name(now + WINDOW + settings.file_lifetime),
+        await _copy_input(gateway, body.input_file_id, folder),
+        folder,
         body.output_expires_after,
         sorted({worker.model for worker in gateway.client.recent}),
     )
     id, encode = new_id("batch_"), msgspec.json.encode
     batch = Batch(id, body.endpoint, body.input_file_id, body.metadata, now, now + WINDOW)
     most = settings.limits.max_open_batches
-    hold = await gateway.batches.create(id, encode(terms), encode(State(batch)), most)
+    try:
+        hold = await gateway.batches.create(id, encode(terms), encode(State(batch)), most)
+    except BusyError:
+        await gateway.storage.remove(folder)
+        raise
     request.app.state["runner"].start(hold)
     return Response(batch, headers=ignored)
 
@@ -81,11 +86,15 @@ async def _read(gateway: Gateway, id: str) -> Batch:
     return record.shown(state.content, (await gateway.batches.read(id, "cancelled")).content)
 
 
-async def _input_name(gateway: Gateway, id: str) -> str:
+async def _copy_input(gateway: Gateway, id: str, folder: str) -> str:
+    """The caller may delete its own file as soon as the batch is made. Returns the copy's name."""
     try:
-        if (await files.read(gateway, id)).purpose != "batch":
-            raise invalid("input_file_id", "names a batch's results, and not a file of requests")
-        return await files.contents_name(gateway, id)
+        if (purpose := (await files.read(gateway, id)).purpose) != "batch":
+            raise invalid(
+                "input_file_id", f'names a file whose purpose is "{purpose}", not "batch"'
+            )
+        await gateway.storage.copy(await gateway.contents_name(id), name := f"{folder}/input")
+        return name
     except GramwayError as error:
         error.param = "input_file_id"
         raise

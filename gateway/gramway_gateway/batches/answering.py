@@ -63,8 +63,7 @@ async def answer(
 async def _attempt(gateway: Gateway, batch: Batch, row: Row, observation: Observation) -> Reply:
     try:
         async with AsyncExitStack() as held:
-            rules = gateway.settings.rules
-            exchange = Exchange(gateway.client, held, rules, gateway.caller, observation)
+            exchange = gateway.exchange(held, observation)
             body, headers = await _ROUTES[batch.endpoint](gateway, exchange, row.body.encode())
             observation.status = 200
             return Reply(msgspec.Raw(msgspec.json.encode(body)), headers)

@@ -1,5 +1,6 @@
 """A batch's record in format 1: its `input` is `Terms`, its `response` is `State`, and each event
-of its log is a `Saved`. Its folder in the storage holds its sorted `Row`s and its `Result`s.
+of its log is a `Saved`. Its folder in the storage holds a copy of its input, its sorted `Row`s
+and its `Result`s.
 """
 
 from typing import Any, Literal

@@ -14,7 +14,7 @@ import click
 import msgspec
 
 from gramway import malformed
-from gramway.attachments import Attachment, Detail
+from gramway.attachments import Attachment, Detail, with_names
 from gramway.cli.remote import ServerError
 from gramway.errors import Code, GramwayError
 from gramway.tables.json_lines import json_rows
@@ -133,11 +133,8 @@ def blaming_constraint(path: Path | None) -> Iterator[None]:
 
 @contextmanager
 def blaming_attachment(paths: Sequence[Path]) -> Iterator[None]:
-    """A gateway knows a file by its place in the request, where they come before any text."""
     try:
         yield
     except ServerError as error:
-        found = re.search(r"(?:content|images)\W(\d+)", error.param or "")
-        if found and int(found[1]) < len(paths):
-            raise click.ClickException(f"{paths[int(found[1])]}: {error.message}") from None
+        error.message = with_names(error.message, paths)
         raise

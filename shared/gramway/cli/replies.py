@@ -1,5 +1,6 @@
 """`gramway inspect --replies`: read raw replies as a worker would."""
 
+import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
@@ -16,6 +17,7 @@ from gramway.limits import ConstraintLimits
 from gramway_gateway import errors, wire
 from gramway_gateway.chat.reply import message
 from gramway_gateway.chat.request import ChatRequest
+from gramway_gateway.media.reader import Reader
 from gramway_gateway.settings import Rules
 
 
@@ -42,7 +44,7 @@ def _result(text: str, rehearsal: Rehearsal) -> dict[str, Any]:
         fault = f'Each line must be {{"request": {{...}}, "reply": "..."}}: {error}.'
         raise GramwayError(Code.INVALID_REQUEST, fault) from None
     body, _ = wire.parse(bytes(line.request), ChatRequest)
-    job = body.job(Rules())
+    job = asyncio.run(Reader(Rules()).job(body.job(Rules())))
     found = rehearsal.run(job, line.reply)
     return {
         "prompt": found.prompt,

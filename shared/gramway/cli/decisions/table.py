@@ -84,7 +84,7 @@ class Run:
             except GramwayError as error:  # Each row may have questions of its own.
                 raise GramwayError(error.code, f"{task.place}: {error}") from None
             if isinstance(outcome, Failure):
-                yield Answer(error=str(outcome.error))
+                yield Answer.failed(outcome.error)
             else:
                 yield Answer({id: [each.value, each.probabilities] for id, each in outcome.items()})
 

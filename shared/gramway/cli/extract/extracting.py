@@ -48,7 +48,7 @@ class Extracting:
 
     def _answer(self, result: Result[Any] | Failure) -> Answer:
         if isinstance(result, Failure):
-            return Answer(error=str(result.error))
+            return Answer.failed(result.error)
         confidence = {pointer: round(chance, 3) for pointer, chance in result.confidence.items()}
         try:
             return Answer(self.schema.to_json(result), confidence)

@@ -12,8 +12,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gramway.attachments import with_names
 from gramway.cli.rows.tasks import Task
-from gramway.errors import SetupError
+from gramway.errors import GramwayError, SetupError
 
 VERSION = 1
 _APPLICATION = int.from_bytes(b"Grmw")
@@ -32,6 +33,11 @@ class Answer(NamedTuple):
     value: Any = None
     confidence: Mapping[str, float] = {}  # By JSON pointer.
     error: str = ""
+
+    @staticmethod
+    def failed(error: GramwayError) -> "Answer":
+        """Rows whose files are the same share an answer, so it names no file."""
+        return Answer(error=with_names(error.message, ["The file"]))
 
 
 NOT_DONE = Answer(error="Not done yet: the run was stopped before this row, or its file changed.")
