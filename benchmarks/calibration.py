@@ -13,6 +13,7 @@ import random
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import click
 
@@ -46,6 +47,13 @@ def recast(path, fixed):
         yield Row(f"{path}, row {number + 1}", {"state": state, "questions": questions}, labels)
 
 
+def ranked_rightly(examples):
+    """The area under the ROC curve, which no temperature or bias changes."""
+    margins = [(each.label, each.scores[False][0] - each.scores[False][1]) for each in examples]
+    yes, no = ([margin for label, margin in margins if label == wanted] for wanted in (0, 1))
+    return fmean(one > other for one in yes for other in no)
+
+
 @click.command(help=__doc__)
 @click.argument("files", nargs=2, type=FILE)
 @click.option("--url", default=DEFAULT_URL)
@@ -67,12 +75,13 @@ def main(files, url, fixed, scores):
     for name, own in fitting.split(fit, lambda each: each.name).items():
         yes = [sum(each.label == 0 for each in part) for part in (own, tests[name])]
         verdicts = fitting.judge(own)
-        # The test rows play no part in any of these.
+        # The test rows play no part in any but the last, which shows the most that a fit can gain.
         fits = {
             "default": None,
             "temperature": fitting.fit(own, listed=False, biased=False),
             "and bias": fitting.fit(own, listed=False, biased=True),
             "as chosen": verdicts.questions.get(own[0].question, verdicts.groups["noul.2"]).fit,
+            "fit to test": fitting.fit(tests[name], listed=False, biased=True),
         }
         found = {
             kind: list(map(partial(fitting.predict, fit=fitted), tests[name]))
@@ -82,6 +91,7 @@ def main(files, url, fixed, scores):
         found["rate alone"] = [
             measures.Prediction([share, 1 - share], e.label) for e in tests[name]
         ]
+        print(f"{name}: a yes scores above a no in {ranked_rightly(tests[name]):.0%} of pairs")
         for kind, each in found.items():
             print(
                 f"{name:26} {kind:13} {yes[0]:10}, {yes[1]:4} "

@@ -136,5 +136,6 @@ def blaming_attachment(paths: Sequence[Path]) -> Iterator[None]:
     try:
         yield
     except ServerError as error:
-        error.message = with_names(error.message, paths)
-        raise
+        named = ServerError(with_names(error.message, paths))
+        named.code = error.code
+        raise named from None

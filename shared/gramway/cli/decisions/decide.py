@@ -74,7 +74,8 @@ def decide(
     elif not output or flags.was_typed("url"):
         raise click.UsageError("Give --local with --output, and with no --url.")
     if file and not output and is_single_file(file):
-        file, files = None, (file, *files)
+        files = (file, *files)
+        file = None
     if not (file or ((state is not None or files) and questions)):
         raise click.UsageError("Give a FILE, or --state or --image with --ask or --questions.")
     if temperature is not None and not 0 < temperature < math.inf:

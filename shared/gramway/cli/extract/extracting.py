@@ -11,7 +11,7 @@ from gramway.cli.rows.asking import Model
 from gramway.cli.rows.resume import Answer
 from gramway.cli.rows.tasks import Task
 from gramway.client import Failure, Gramway, Result
-from gramway.client.bodies import Prompt
+from gramway.client.bodies import Part, Prompt
 from gramway.errors import SetupError
 from gramway.names import full_name
 
@@ -59,4 +59,5 @@ class Extracting:
 def _prompt(task: Task) -> Prompt:
     if not task.file:
         return task.text
-    return [*task.attachments(), task.text] if task.text else task.attachments()
+    parts: list[Part] = [*task.attachments()]
+    return [*parts, task.text] if task.text else parts
