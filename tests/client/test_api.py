@@ -201,7 +201,7 @@ def test_only_the_files_of_running_requests_are_read(model, tmp_path, monkeypatc
     reads, read = [], attachments.read
     monkeypatch.setattr(attachments, "read", lambda file: reads.append(file) or read(file))
     results = model.extract_many([["slow:say:", path]] * 100, list[int])
-    next(results)
+    assert next(results).value == [0, 0, 0]
     results.close()
     assert len(reads) < 12  # Of the 32 that were begun.
 

@@ -87,7 +87,7 @@ def test_files_are_listed_in_pages_even_while_they_are_deleted(served):
     [
         ({"purpose": "batch"}, {"file": b"x" * 900_001}, 413, "file"),
         ({"purpose": "batch"}, {"file": b"x" * 2_000_000}, 413, "file"),
-        ({"purpose": "vision"}, {"file": b"x"}, 400, "purpose"),
+        ({"purpose": "fine-tune"}, {"file": b"x"}, 400, "purpose"),
         ({"purpose": "batch"}, {"other": b"x"}, 400, "file"),
         ({"purpose": "batch"}, [("file", b"x"), ("file", b"y")], 400, "file"),
         ({"purpose": "batch", "expires_after[seconds]": "1"}, {"file": b"x"}, 400, "expires_after"),
