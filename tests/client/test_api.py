@@ -61,11 +61,11 @@ def test_extract_gives_the_callers_type_and_each_values_confidence(model):
 
 
 def test_many_come_in_order_and_a_failed_text_fails_alone(model):
-    texts = [say(1), say(13), "x" * 5000, "\ud83d", *map(say, range(20, 70))]
-    first, unlucky, long, broken, *rest = model.extract_many(texts, Invoice)
-    assert [each.value.number for each in (first, *rest)] == [1, *range(20, 70)]
+    texts = [say(1), say(13), "x" * 5000, say(2) + "\ud83d", *map(say, range(20, 70))]
+    first, unlucky, long, *rest = model.extract_many(texts, Invoice)
+    assert [each.value.number for each in (first, *rest)] == [1, 2, *range(20, 70)]
     assert (unlucky.value, "number: Value error, unlucky" in str(unlucky.error)) == (None, True)
-    assert (long.error.code, broken.error.param) == (Code.CONTEXT_LENGTH_EXCEEDED, "messages")
+    assert long.error.code == Code.CONTEXT_LENGTH_EXCEEDED
 
 
 def test_what_is_no_text_fails_alone(model):
@@ -137,7 +137,7 @@ def test_an_answer_that_is_cut_short_is_no_result(model):
 
 
 def test_generate_takes_any_constraint(model):
-    assert model.generate("say:Hello").value == "Hello"
+    assert model.generate("say:Hello \ud83d").value == "Hello \ufffd"
     result = model.generate([{"role": "user", "content": "say:b"}], choice=["a", "b"])
     assert (result.value, result.confidence) == ("b", {"": 1})
 
@@ -165,10 +165,10 @@ def test_a_path_an_image_and_bytes_are_files_and_a_string_is_text(model, tmp_pat
     (red := Image.new("RGB", (600, 20), "red")).save(path := tmp_path / "red.png")
     for file in (path, red, red.convert("CMYK"), Attachment(path.read_bytes()), Attachment(path)):
         assert model.generate(["say:", file]).value == "[255,0,0][255,0,0]"
-    assert model.generate(["say:", str(path), red], detail="low").value == f"{path}[255,0,0]"
+    assert model.generate(["say:", red, str(path)], detail="low").value == f"[255,0,0]{path}"
     own_detail = ["say:", Attachment(str(path), "high"), ";", Attachment(path)]
     assert model.generate(own_detail, detail="low").value == "[255,0,0][255,0,0];[255,0,0]"
-    assert model.extract(["say:", red], list[int], detail="low").value == [255, 0, 0]
+    assert model.extract(['say:"', red, '"'], str, detail="low").value == "[255,0,0]"
     with pytest.raises(ValueError, match="'auto', 'low' or 'high'"):
         model.generate(red, detail="lo")
 
@@ -186,12 +186,12 @@ def test_many_images_fail_alone_and_each_is_read_as_it_was_when_given(model, tmp
         frame = Image.new("RGB", (9, 9))
         for shade in range(10, 20):
             frame.paste((shade, 0, 0), (0, 0, 9, 9))
-            yield ["say:", frame]
+            yield ['say:"', frame, '"']
         frame.close()
         yield from (frame, tmp_path / "none.png", Attachment(b"\x89PNG\r\n"), b"raw bytes")
 
-    *read, closed, missing, damaged, raw = model.extract_many(frames(), list[int])
-    assert [each.value for each in read] == [[shade, 0, 0] for shade in range(10, 20)]
+    *read, closed, missing, damaged, raw = model.extract_many(frames(), str)
+    assert [each.value for each in read] == [f"[{shade},0,0]" for shade in range(10, 20)]
     assert ("closed" in str(closed.error), "none.png" in str(missing.error)) == (True, True)
     assert (damaged.error.code, raw.error.code) == (Code.INVALID_REQUEST,) * 2
 
@@ -200,8 +200,8 @@ def test_only_the_files_of_running_requests_are_read(model, tmp_path, monkeypatc
     Image.new("RGB", (9, 9)).save(path := tmp_path / "a.png")
     reads, read = [], attachments.read
     monkeypatch.setattr(attachments, "read", lambda file: reads.append(file) or read(file))
-    results = model.extract_many([["slow:say:", path]] * 100, list[int])
-    assert next(results).value == [0, 0, 0]
+    results = model.extract_many([['slow:say:"', path, '"']] * 100, str)
+    assert next(results).value == "[0,0,0]"
     results.close()
     assert len(reads) < 12  # Of the 32 that were begun.
 

@@ -180,12 +180,12 @@ def test_a_bad_line_fails_alone_with_its_number(ada):
         (b'{"custom_id": "bare"}', "bare", "`body`"),
         (json.dumps(good | {"custom_id": "url", "url": "/v1/x"}).encode(), "url", "endpoint"),
         (json.dumps(good | {"custom_id": "extra", "seed": 1}).encode(), "extra", "seed"),
-        (line("stream", "say:a", stream=True).encode(), "stream", "not supported"),
+        (line("stream", "say:a", stream="True").encode(), "stream", "not supported"),
         (line("model", "say:a", model="x").encode(), "model", "These are served: m"),
         (line("regex", "say:a", regex="(").encode(), "regex", "Line 16"),
     ]
     lines = [line("first", "say:a").encode(), b"", *(each[0] for each in bad)]
-    batch = ended(ada, submit(ada, b"\n".join([*lines, line("last", "say:z").encode()])))
+    batch = ended(ada, submit(ada, b"\n".join([*lines, line("last", "\ud83dsay:z").encode()])))
     output, errors = results(ada, batch)
     assert [said(result) for result in output] == ["a", "z"]
     assert (batch.status, batch.request_counts.failed) == ("completed", len(bad))

@@ -15,7 +15,11 @@ from gramway_gateway.refusals import invalid, unsupported
 
 _FIELDS = ("custom_id", "method", "url", "body")
 # The fields that make a prompt, in the order in which a model reads them.
-_PROMPT = ("model", "tools", "previous_response_id", "instructions", "messages", "input", "state")
+_PROMPT = (
+    *("model", "tools", "previous_response_id", "instructions"),
+    *("messages", "input", "prompt", "state"),
+)
+_OFF = (b"", b"null", b"false", b"0")  # In quotes too.
 _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04")  # How gzip and zip files begin. XLSX is a zip file.
 
 T = TypeVar("T")
@@ -59,7 +63,8 @@ def checked(number: int, line: bytes, endpoint: str, longest: int) -> tuple[Row,
         if len(line) > longest:
             message = f"It is over {longest:,} bytes (--max-body-bytes)."
             raise GramwayError(Code.REQUEST_TOO_LARGE, message)
-        row.custom_id = _decode(line, _Named).custom_id
+        row.custom_id = _custom_id(line)
+        line = malformed.whole_characters(line)
         fields = _decode(line, dict[str, Raw])
         body = _body(line, fields, endpoint)
         model = body.get("model", Raw(b""))
@@ -75,6 +80,15 @@ def problem(error: GramwayError, line: int) -> Problem:
     return Problem(error.code.value, f"Line {line}: {error.message}", error.param, line)
 
 
+def _custom_id(line: bytes) -> str:
+    """A body's half of a surrogate pair is read as U+FFFD, but an id must come back as it was."""
+    whole = malformed.whole_characters(line)
+    id = _decode(whole, _Named).custom_id
+    if whole != line and "\ufffd" in id:
+        raise invalid("custom_id", "holds half a surrogate pair")
+    return id
+
+
 def _body(line: bytes, fields: dict[str, Raw], endpoint: str) -> dict[str, Raw]:
     for name in fields:
         if name not in _FIELDS:
@@ -85,7 +99,7 @@ def _body(line: bytes, fields: dict[str, Raw], endpoint: str) -> dict[str, Raw]:
     if given.url not in (None, endpoint):
         raise invalid("url", f"must be the batch's endpoint, {endpoint}")
     for name in ("stream", "background"):
-        if bytes(given.body.get(name, b"")) == b"true":
+        if bytes(given.body.get(name, b"")).strip(b'"').lower() not in _OFF:
             raise unsupported(name, f"In a batch, {name}")
     return given.body
 

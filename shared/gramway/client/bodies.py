@@ -3,8 +3,9 @@
 Attachments stay as they are until `encode`, so a request that waits its turn holds no file.
 """
 
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
@@ -57,8 +58,14 @@ def encode(path: str, body: Mapping[str, Any]) -> bytes:
     try:
         return msgspec.json.encode(body, enc_hook=attach)
     except UnicodeEncodeError:
-        message = "The text holds half of a surrogate pair, so it is not Unicode."
-        raise GramwayError(Code.INVALID_REQUEST, message, "messages") from None
+        # Half a surrogate pair can only be written as an escape. The server reads it as U+FFFD.
+        return json.dumps(body, default=lambda value: _plain(value, attach)).encode()
+
+
+def _plain(value: object, attach: Callable[[object], object]) -> object:
+    if isinstance(value, msgspec.Raw):
+        return json.loads(bytes(value))
+    return msgspec.to_builtins(value, enc_hook=attach)
 
 
 def _messages(prompt: object, detail: Detail | None) -> Sequence[object]:
