@@ -12,9 +12,13 @@ from PIL import Image
 
 from gramway import attachments
 from gramway.cli import main
+from gramway.client import loading
 from gramway.limits import RequestLimits
 from gramway.tables import read_table, write_table
+from gramway.worker import Settings
+from gramway.worker.local import Local
 from tests.support.deciding import TEAM
+from tests.support.scripted import Scripted
 
 SCHEMA = {
     "type": "object",
@@ -106,6 +110,17 @@ def test_a_folder_may_mix_texts_images_and_pdfs_and_a_bad_file_fails_alone(gramw
     causes = "The file is ", "h.pdf is not a PNG", "i.jpg is empty", "max-body-bytes", "over 64 MiB"
     for cause, error in zip(causes, column("error")[6:], strict=True):
         assert cause in error
+
+
+def test_a_model_that_cannot_see_fails_only_the_rows_that_need_it(gramway, monkeypatch):
+    (blind := Scripted(2, 4096)).vision = None
+    monkeypatch.setattr(loading, "load", lambda *_: Local(blind, "m", Settings()))
+    monkeypatch.delenv("GRAMWAY_URL")
+    draw("scans/a.pdf")
+    Path("scans/b.txt").write_text("A letter.")
+    assert gramway(f"{EXTRACT} scans").exit_code == 3
+    scan, letter = column("error")
+    assert ("can't see the file (page 1" in scan, letter) == (True, None), scan
 
 
 def test_only_a_file_that_has_changed_is_read_again(gramway, scripted):

@@ -162,7 +162,7 @@ def test_decide_many_gives_each_request_its_answers_or_a_failure(model):
 
 
 def test_a_path_an_image_and_bytes_are_files_and_a_string_is_text(model, tmp_path):
-    (red := Image.new("RGB", (600, 20), "red")).save(path := tmp_path / "red.png")
+    (red := Image.new("RGB", (600, 40), "red")).save(path := tmp_path / "red.png")
     for file in (path, red, red.convert("CMYK"), Attachment(path.read_bytes()), Attachment(path)):
         assert model.generate(["say:", file]).value == "[255,0,0][255,0,0]"
     assert model.generate(["say:", red, str(path)], detail="low").value == f"[255,0,0]{path}"
@@ -176,16 +176,16 @@ def test_a_path_an_image_and_bytes_are_files_and_a_string_is_text(model, tmp_pat
 def test_an_image_is_turned_as_its_exif_says(model, tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    Image.new("RGB", (20, 600)).save(path := tmp_path / "photo.jpg", exif=exif)
+    Image.new("RGB", (40, 600)).save(path := tmp_path / "photo.jpg", exif=exif)
     for file in (path, Image.open(path)):
         assert model.generate(["say:", file]).value == "[0,0,0][0,0,0]"
 
 
 def test_many_images_fail_alone_and_each_is_read_as_it_was_when_given(model, tmp_path):
     def frames():
-        frame = Image.new("RGB", (9, 9))
+        frame = Image.new("RGB", (40, 40))
         for shade in range(10, 20):
-            frame.paste((shade, 0, 0), (0, 0, 9, 9))
+            frame.paste((shade, 0, 0), (0, 0, 40, 40))
             yield ['say:"', frame, '"']
         frame.close()
         yield from (frame, tmp_path / "none.png", Attachment(b"\x89PNG\r\n"), b"raw bytes")
@@ -197,7 +197,7 @@ def test_many_images_fail_alone_and_each_is_read_as_it_was_when_given(model, tmp
 
 
 def test_only_the_files_of_running_requests_are_read(model, tmp_path, monkeypatch):
-    Image.new("RGB", (9, 9)).save(path := tmp_path / "a.png")
+    Image.new("RGB", (40, 40)).save(path := tmp_path / "a.png")
     reads, read = [], attachments.read
     monkeypatch.setattr(attachments, "read", lambda file: reads.append(file) or read(file))
     results = model.extract_many([['slow:say:"', path, '"']] * 100, str)
@@ -208,7 +208,7 @@ def test_only_the_files_of_running_requests_are_read(model, tmp_path, monkeypatc
 
 def test_decide_shows_the_images_among_its_state(model):
     questions = {"urgent": {"type": "noul", "instructions": "Is it urgent?"}}
-    red, blue = (Image.new("RGB", (9, 9), colour) for colour in ("red", "blue"))
+    red, blue = (Image.new("RGB", (40, 40), colour) for colour in ("red", "blue"))
     states = red, [red], blue, [red, "Paid."], ("Paid.", red), [red, {"paid": True}]
     yes = [model.decide(state, questions)["urgent"].probabilities["true"] for state in states]
     assert [yes.index(each) for each in yes] == [0, 0, 2, 3, 3, 5]

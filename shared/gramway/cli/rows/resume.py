@@ -6,6 +6,7 @@ never be given to the wrong row, however the input has been sorted or edited.
 
 import hashlib
 import json
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -37,7 +38,8 @@ class Answer(NamedTuple):
     @staticmethod
     def failed(error: GramwayError) -> "Answer":
         """Rows whose files are the same share an answer, so it names no file."""
-        return Answer(error=with_names(error.message, ["The file"]))
+        message = with_names(error.message, ["the file"])
+        return Answer(error=re.sub("^the file", "The file", message))
 
 
 NOT_DONE = Answer(error="Not done yet: the run was stopped before this row, or its file changed.")
