@@ -1,6 +1,7 @@
 """Files and batches, through OpenAI's SDK."""
 
 import gzip
+import io
 import json
 import signal
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ import pytest
 from openai.types import Batch, FileDeleted, FileObject
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
+from PIL import Image
 
 from tests.conftest import Stack
 from tests.support import batching, processes
@@ -114,7 +116,7 @@ def test_a_refused_upload_leaves_nothing_behind(served, ada, data, files, status
 
 @pytest.mark.parametrize(
     ("path", "name", "value", "words"),
-    [("files", "order", "up", "'up'"), ("batches", "limit", "101", "<= 100")],
+    [("files", "order", "up", "desc"), ("batches", "limit", "101", "<= 100")],
 )
 def test_a_bad_query_parameter_is_named(ada, path, name, value, words):
     error = ada.http.get(f"/v1/{path}", params={name: value}).json()["error"]
@@ -164,6 +166,23 @@ def test_responses_and_decisions_run_in_batches(ada):
     assert set(answer("/v1/systemone", TICKET)["answers"]) == set(TICKET["questions"])
     asked = {"input": "Hello.", "questions": [{"type": "predicate", "instructions": "Polite?"}]}
     assert 0 < answer("/v1/decisions", asked)["answers"][0]["probability"] < 1
+
+
+def test_completions_and_uploaded_images_run_in_batches(ada):
+    def outcome(endpoint, body):
+        batch = ended(ada, submit(ada, [json.dumps({"custom_id": "a", "body": body})], endpoint))
+        output, errors = results(ada, batch)
+        return (output or errors)[0]["response"]["body"]
+
+    assert outcome("/v1/completions", {"prompt": "a", "regex": "b"})["choices"][0]["text"] == "b"
+    assert "embeddings" in outcome("/v1/embeddings", {"input": "a"})["error"]["message"]
+    Image.new("RGB", (40, 40), "red").save(png := io.BytesIO(), "PNG")
+    id = ada.openai.files.create(file=("a.png", png.getvalue()), purpose="vision").id
+    parts = [{"type": "text", "text": "say:"}, {"type": "file", "file": {"file_id": id}}]
+    (choice,) = outcome(batching.CHAT, json.loads(line("a", parts))["body"])["choices"]
+    assert choice["message"]["content"] == "[255,0,0]"
+    with pytest.raises(openai.BadRequestError, match="purpose is"):
+        ada.openai.batches.create(input_file_id=id, endpoint=batching.CHAT, completion_window="24h")
 
 
 def test_a_bad_line_fails_alone_with_its_number(ada):

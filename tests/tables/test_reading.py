@@ -189,14 +189,18 @@ def test_a_formula_that_was_never_calculated_is_not_read_as_an_empty_cell():
         cells(Path("t.xlsx"))
 
 
-def test_a_folder_has_a_row_for_each_text_file_and_says_what_it_skipped():
+def test_a_folder_has_a_row_for_each_file_and_says_what_it_skipped():
     Path("in/sub").mkdir(parents=True)
     saved("Second\r\nfile\r\n".encode("utf-16"), "in/sub/b.txt")
     saved("First", "in/a.md")
     saved("Hidden", "in/.notes")
     saved("%PDF-1.4", "in/c.pdf")
+    saved("{\\rtf1 Third}", "in/d.rtf")
     assert cells(Path("in")) == [
         {"file": "a.md", "text": "First"},
+        {"file": "c.pdf", "text": ""},
         {"file": "sub/b.txt", "text": "Second\nfile"},
     ]
-    assert read_table(Path("in")).notes == ["Files that are not text were skipped (1): 'c.pdf'"]
+    table = read_table(Path("in"))
+    assert list(map(table.file_of, table)) == [None, Path("in/c.pdf"), None]
+    assert table.notes == ["Files that can't be read were skipped (1): 'd.rtf'"]

@@ -10,7 +10,7 @@ import msgspec
 from gramway.bus.catalog import new_id
 from gramway.errors import BusyError, Code, GramwayError
 from gramway.protocol import Usage
-from gramway_gateway import chat, decisions, embeddings, errors, observing, responses
+from gramway_gateway import chat, completions, decisions, embeddings, errors, observing, responses
 from gramway_gateway.batches import lines
 from gramway_gateway.batches.record import Answer, Batch, Endpoint, Result, Row
 from gramway_gateway.batches.sorting import not_run
@@ -25,6 +25,7 @@ RETRY = 2  # Seconds.
 _ROUTES: dict[Endpoint, Callable[[Gateway, Exchange, bytes], Awaitable[Reply]]] = {
     "/v1/chat/completions": lambda _, exchange, body: chat.answer(exchange, body),
     "/v1/responses": responses.answer,
+    "/v1/completions": lambda _, exchange, body: completions.answer(exchange, body),
     "/v1/embeddings": lambda _, exchange, body: embeddings.answer(exchange, body),
     "/v1/decisions": lambda _, exchange, body: decisions.answer(exchange, body, DecisionRequest),
     "/v1/systemone": lambda _, exchange, body: decisions.answer(exchange, body, SystemOneRequest),

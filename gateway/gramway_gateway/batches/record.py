@@ -15,7 +15,12 @@ from gramway_gateway.files.record import ExpiresAfter
 WINDOW = 86_400  # Seconds that a batch may take.
 
 Endpoint = Literal[
-    "/v1/chat/completions", "/v1/responses", "/v1/embeddings", "/v1/decisions", "/v1/systemone"
+    "/v1/chat/completions",
+    "/v1/responses",
+    "/v1/completions",
+    "/v1/embeddings",
+    "/v1/decisions",
+    "/v1/systemone",
 ]
 Ending = Literal["completed", "cancelled", "expired", "failed"]
 Status = Literal["validating", "in_progress", "finalizing", "cancelling", Ending]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gramway.attachments import is_image_or_pdf
+from gramway.attachments import SUFFIXES, is_image_or_pdf
 from gramway.errors import SetupError
 from gramway.tables.folder import naming_files, read_folder, read_single_file
 from gramway.tables.json_lines import read_json_lines
@@ -40,7 +40,7 @@ def read_table(
 
 def is_single_file(path: Path) -> bool:
     """Whether it is an image or a PDF. A pipe never is, since a look would use up its start."""
-    return path.is_file() and is_image_or_pdf(path)
+    return path.is_file() and path.suffix.lower() in ("", *SUFFIXES) and is_image_or_pdf(path)
 
 
 def _read_file(path: Path, needs: Sequence[str], sheet: str | None, encoding: str | None) -> Table:
