@@ -34,7 +34,7 @@ def said(*messages):
 
 def job(fields):
     body, _ = wire.parse(json.dumps(said(("user", "hi")) | fields).encode(), MessagesRequest)
-    return body.job(Rules())[0]
+    return body.job(Rules())
 
 
 def test_messages_of_one_role_are_joined_and_results_follow_their_calls():

@@ -7,7 +7,6 @@ import msgspec
 from litestar import Response, post
 
 from gramway.errors import GramwayError
-from gramway.protocol import Generate
 from gramway_gateway import errors, wire
 from gramway_gateway.context import HttpRequest, exchange_for
 from gramway_gateway.exchange import Exchange, Reply
@@ -17,7 +16,6 @@ from gramway_gateway.observing import Observation
 from gramway_gateway.sse import Named
 
 _DOCUMENTED = wire.documenting(MessagesRequest)
-_IGNORED = "x-gramway-ignored"
 
 
 @post("/v1/messages", status_code=200, operation_class=_DOCUMENTED)
@@ -30,16 +28,16 @@ async def create(request: HttpRequest) -> Response[Any]:
 async def count_tokens(request: HttpRequest) -> Response[Any]:
     """Count a prompt's tokens without running it."""
     exchange = exchange_for(request)
-    body, job, headers = _read(exchange, await wire.content(request))
-    counted = await body.count(exchange, job)
-    return wire.respond(Reply({"input_tokens": counted.tokens}, headers))
+    body, ignored = await wire.read(request, MessagesRequest)
+    counted = await body.count(exchange, body.job(exchange.rules))
+    return wire.respond(Reply({"input_tokens": counted.tokens}, ignored | _id_header(exchange)))
 
 
 async def answer(exchange: Exchange, data: bytes) -> Reply:
-    body, job, headers = _read(exchange, data)
-    running = await body.start(exchange, job)
-    headers |= running.headers
-    rendering = Rendering(running.ticket, body, running.job, running.accepted.prompt_tokens)
+    body, ignored = wire.parse(data, MessagesRequest)
+    ticket, job, headers, accepted = await body.start(exchange, body.job(exchange.rules))
+    headers |= ignored | _id_header(exchange)
+    rendering = Rendering(ticket, body, job, accepted.prompt_tokens)
     if body.stream:
         return Reply(_stream(rendering, exchange.observation), headers)
     async for _ in rendering.events():
@@ -47,16 +45,8 @@ async def answer(exchange: Exchange, data: bytes) -> Reply:
     return Reply(rendering.message, headers)
 
 
-def _read(exchange: Exchange, data: bytes) -> tuple[MessagesRequest, Generate, dict[str, str]]:
-    body, headers = wire.parse(data, MessagesRequest)
-    job, places = body.job(exchange.rules)
-    # As in "system.0", since a header would have the brackets percent-encoded.
-    dotted = (place.replace("[", ".").replace("]", "") for place in places)
-    if nested := wire.listing(_IGNORED, dotted).get(_IGNORED):
-        headers[_IGNORED] = ", ".join(filter(None, (headers.get(_IGNORED), nested)))
-    if exchange.observation:
-        headers["request-id"] = exchange.observation.id
-    return body, job, headers
+def _id_header(exchange: Exchange) -> dict[str, str]:
+    return {"request-id": exchange.observation.id} if exchange.observation else {}
 
 
 async def _stream(rendering: Rendering, observation: Observation | None) -> AsyncIterator[Named]:

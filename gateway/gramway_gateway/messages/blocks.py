@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Raw, Struct, field
 
-from gramway.errors import Code, GramwayError
+from gramway_gateway import enums
 from gramway_gateway.media.attachment import Attachment, FileId
 from gramway_gateway.refusals import invalid, unsupported
 
@@ -88,11 +88,14 @@ class Block(Struct):
             yield self.source
             yield from _nested_parts(self.content, f"{place}.content", ("text",))
         elif isinstance(self.source, Source):
-            if self.type != "document" and self.source.type in ("text", "content"):
-                raise invalid(f"{place}.source.type", "must be base64, url or file")
+            if self.type != "document":
+                enums.require(f"{place}.source.type", self.source.type, ("base64", "url", "file"))
             yield from self.source.parts(f"{place}.source")
         else:
             raise invalid(f"{place}.source", 'must be an object, such as {"type": "base64", ...}')
+
+
+_CONTENT = msgspec.json.Decoder(str | list[Block] | None, strict=False)
 
 
 def placed(
@@ -105,8 +108,7 @@ def placed(
     for index, block in enumerate(content or ()):
         own = f"{place}[{index}]"
         if block.type not in types:
-            message = f"{own} has the type {block.type[:64]!r}. Use one of: {', '.join(types)}."
-            raise GramwayError(Code.UNSUPPORTED_FIELD, message, own)
+            raise enums.unsupported_type(own, block.type, types)
         yield own, block
 
 
@@ -115,11 +117,6 @@ def required(holder: Block | Source, name: str, place: str) -> str:
     if value is None:
         raise invalid(f"{place}.{name}", "is missing")
     return value
-
-
-_CONTENT: "msgspec.json.Decoder[str | list[Block] | None]" = msgspec.json.Decoder(
-    str | list[Block] | None
-)
 
 
 def _nested_parts(raw: Raw, place: str, types: Collection[str]) -> Iterator[Part]:

@@ -1,6 +1,7 @@
 """A Messages request, and the job that it asks for."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -61,7 +62,7 @@ class ContextManagement(Struct):
     edits: list[ContextEdit] | None = None
 
 
-class MessagesRequest(Generating, kw_only=True):
+class MessagesRequest(Generating, kw_only=True, dict=True):
     messages: Annotated[list[Message], Meta(min_length=1)]
     system: str | list[Block] | None = None
     max_tokens: Tokens | None = None
@@ -86,11 +87,9 @@ class MessagesRequest(Generating, kw_only=True):
     metadata: Any = None
     cache_control: Any = None
 
-    def job(self, rules: Rules) -> tuple[Generate, list[str]]:
-        """The job, and the places of the nested fields that it leaves out."""
+    def job(self, rules: Rules) -> Generate:
         self._refuse_unsupported()
-        conversation = Conversation(self.system, self.messages)
-        turns = conversation.turns
+        turns = self._conversation.turns
         if turns[-1:] == [Turn("assistant", "")]:  # It leaves the whole answer to the model.
             turns = turns[:-1]
         if not turns:
@@ -100,8 +99,21 @@ class MessagesRequest(Generating, kw_only=True):
             raise invalid("messages", "ends with a tool_use. Add a user's message with its result")
         job = self.generate(rules, turns, "token_limit", logprobs=False)
         stops = (*job.stop, *filter(None, self.stop_sequences or ()))
-        job = replace(job, stop=stops, continues=continues)
-        return job, [*conversation.ignored, *self._ignored()]
+        return replace(job, stop=stops, continues=continues)
+
+    def without_effect(self) -> list[str]:
+        """As in "system.0", since a header would have brackets percent-encoded."""
+        places = [*super().without_effect(), *self._conversation.ignored]
+        for index, tool in enumerate(self.tools or ()):
+            if tool.defer_loading:  # The model is shown every tool from the start.
+                places.append(f"tools[{index}].defer_loading")
+        if self.output_config and self.output_config.task_budget:
+            places.append("output_config.task_budget")
+        return [place.replace("[", ".").replace("]", "") for place in places]
+
+    @cached_property
+    def _conversation(self) -> Conversation:
+        return Conversation(self.system, self.messages)
 
     @property
     def token_limit(self) -> int | None:
@@ -147,10 +159,3 @@ class MessagesRequest(Generating, kw_only=True):
         for index, edit in enumerate(edits or ()):
             if not edit.changes_nothing:
                 raise unsupported(f"context_management.edits[{index}]", "Editing the context")
-
-    def _ignored(self) -> Iterator[str]:
-        for index, tool in enumerate(self.tools or ()):
-            if tool.defer_loading:  # The model is shown every tool from the start.
-                yield f"tools[{index}].defer_loading"
-        if self.output_config and self.output_config.task_budget:
-            yield "output_config.task_budget"
