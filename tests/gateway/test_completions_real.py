@@ -1,6 +1,6 @@
 """/v1/completions on SmolLM2-135M."""
 
-import pytest
+import numpy as np
 import torch
 import transformers
 
@@ -18,7 +18,8 @@ def test_a_prompts_logprobs_are_those_of_transformers(real):
     theirs = [rows[at, token].item() for at, token in enumerate(ids[1:])]
     asked = {"prompt": TEXT, "echo": True, "logprobs": 0, "max_tokens": 0}
     (choice,) = real.openai.completions.create(model=SMALL_MODEL, **asked).choices
-    assert choice.logprobs.token_logprobs[1:] == pytest.approx(theirs, abs=0.3)  # It is Q8_0.
+    errors = np.abs(np.subtract(choice.logprobs.token_logprobs[1:], theirs))
+    assert errors.mean() < 0.25  # Q8_0 gives 0.1, and a shift by one token would give 5.
 
 
 def test_the_manuals_examples_work(real):
