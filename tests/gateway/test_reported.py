@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 import redis
 
-from tests.support.calling import say
+from tests.support.calling import DOUBLED, say
 from tests.support.jobs import decoding, send
 from tests.support.processes import until
 from tests.support.responding import streamed
@@ -151,3 +151,68 @@ def test_nullable_allows_null(scripted):
     request = dict(ROWS["openapi-nullable"])
     reply = scripted.http.post(request.pop("path"), json=request).json()
     assert ([each["accepted"] for each in reply["results"]], reply["unknown"]) == ([True, True], [])
+
+
+def sent(stack, name, **fields):
+    """A row's request as it is, with non-ASCII text escaped as JavaScript escapes half a pair."""
+    request = ROWS[name] | fields
+    return stack.http.post(request.pop("path"), content=json.dumps(request))
+
+
+def content(reply):
+    return reply.json()["choices"][0]["message"]["content"]
+
+
+def test_half_a_surrogate_pair_is_read_as_the_replacement_character(scripted):
+    assert content(sent(scripted, "half-pair-in-history")) == "Saved the note \ufffd"
+
+
+def test_strict_in_quotes_is_strict(scripted):
+    assert json.loads(content(sent(scripted, "strict-in-quotes"))).keys() == {"wet"}
+    reply = scripted.post(json_schema=DOUBLED, strict="true")
+    assert reply.json()["error"]["code"] == "unenforceable_keyword"
+
+
+def test_the_assistants_last_message_is_continued(scripted):
+    assert content(sent(scripted, "continue-final-message")) == "een, blue"
+    assert content(sent(scripted, "continue-final-message", regex="red, grey")) == "ey"
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"add_generation_prompt": True}, "add_generation_prompt"),
+        ({"continue_final_message": False}, "add_generation_prompt"),
+        ({"messages": [{"role": "user", "content": "a"}]}, "continue_final_message"),
+        (
+            {
+                "messages": [
+                    {"role": "assistant", "tool_calls": [{"id": "", "function": {"name": "f"}}]}
+                ]
+            },
+            "continue_final_message",
+        ),
+    ],
+)
+def test_what_cannot_be_continued_is_refused(scripted, fields, param):
+    assert sent(scripted, "continue-final-message", **fields).json()["error"]["param"] == param
+
+
+def test_verbosity_is_accepted_and_announced(scripted):
+    reply = sent(scripted, "verbosity")
+    assert (content(reply), reply.headers["x-gramway-ignored"]) == ("Yes", "verbosity")
+    assert "x-gramway-ignored" not in sent(scripted, "verbosity", verbosity="medium").headers
+    reply = scripted.http.post(
+        "/v1/responses", json={"input": "say:", "text": {"verbosity": "high"}}
+    )
+    assert reply.headers["x-gramway-ignored"] == "text.verbosity"
+
+
+def test_an_output_may_lack_its_call_id(scripted):
+    _, response = streamed(scripted, input=ROWS["output-without-call-id"]["input"])
+    assert response.output_text == "Done"
+
+
+def test_a_wrong_enum_value_is_answered_with_the_right_ones(scripted):
+    error = sent(scripted, "wrong-enum-value").json()["error"]
+    assert (error["param"], '"medium"' in error["message"]) == ("reasoning_effort", True)
