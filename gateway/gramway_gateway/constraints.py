@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gramway.errors import Code, GramwayError
 from gramway.malformed import whole_characters
-from gramway.protocol import Choice, Constraint, Gbnf, JsonSchema, Lark, Regex
+from gramway.protocol import Choice, Constraint, Gbnf, JsonSchema, Kind, Lark, Regex
 from gramway_gateway.refusals import invalid
 from gramway_gateway.routing import Routed
 from gramway_gateway.settings import Rules
@@ -57,7 +57,7 @@ class StructuredOutputs(Struct, forbid_unknown_fields=True):
 class Constrained(Routed, kw_only=True):
     """The fields that any constrained request may have."""
 
-    kind = "chat"
+    kind: ClassVar[Kind | None] = "chat"
 
     response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs | None = None

@@ -53,7 +53,7 @@ class Exchange:
             job = replace(job, context=route.context, owner=caller.owner)
         if isinstance(job, Generate):
             job = replace(job, streamed=live)
-        seconds = min(rules.deadline, body.deadline or rules.deadline)
+        seconds = min(rules.deadline, body.deadline or rules.deadline) - self.attachments.seconds
         bulk = caller.flex or body.service_tier == "flex"
         queued = job, route.model, route.pin, caller, rules.max_queue, seconds, bulk, live
         order, watcher = Order(*queued), None

@@ -142,7 +142,7 @@ class Generating(Tooled, kw_only=True):
     ) -> Running:
         """Read a job's attachments, submit it, and see it through preflight."""
         route = await exchange.route(self, job.speculation if job.speculation in PROPOSERS else "")
-        job = await exchange.attachments.job(job)
+        job = await exchange.attachments.job(job, self.deadline)
         job = replace(job, sampling=self._sampling(route.sampling))
         live = bool(self.stream or background)
         ticket = await exchange.submit(self, route, job, live=live)
@@ -164,7 +164,8 @@ class Generating(Tooled, kw_only=True):
 
     async def count(self, exchange: Exchange, job: Generate) -> Counted:
         """The size of the job's prompt, with no answer written."""
-        route, job = await exchange.route(self), await exchange.attachments.job(job)
+        route = await exchange.route(self)
+        job = await exchange.attachments.job(job, self.deadline)
         ticket = await exchange.submit(self, route, protocol.Count(job))
         counted = await first_event(ticket, None, self.turns_field)
         assert isinstance(counted, Counted)

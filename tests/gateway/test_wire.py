@@ -32,7 +32,8 @@ def job(**fields):
 
 
 def test_only_halves_of_surrogate_pairs_are_replaced():
-    pieces = [r"\ud83d", r"\uDE00", r"\uDBFF", r"\udc00", r"\ud7ff", r"\ue000", r"\\", r'\"', r"\u005c", r"ud83d", r"ude00", r"a", r"é"]
+    pieces = [f"\\u{code}" for code in ("d83d", "DE00", "DBFF", "dc00", "d7ff", "e000", "005c")]
+    pieces += "\\\\", '\\"', "ud83d", "ude00", "a", "é"
     rng = random.Random(0)
     for _ in range(3000):
         text = '"' + "".join(rng.choices(pieces, k=rng.randrange(7))) + '"'

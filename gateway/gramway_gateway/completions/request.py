@@ -32,7 +32,7 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
 
 
 class CompletionRequest(Generating, kw_only=True):
-    kind: ClassVar[Kind | None] = "completions"  # type: ignore[assignment]
+    kind: ClassVar[Kind | None] = "completions"
 
     prompt: Prompts
     stream_options: StreamOptions | None = None

@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 class _Process:
     def __init__(self) -> None:
+        self.task: Task | None = None  # The one that it is decoding.
+        self.killed = False
         self._connection, theirs = Pipe()
         with theirs:
             module, pipe = "gramway_gateway.media.decoding", theirs.fileno()
@@ -41,7 +43,7 @@ class _Process:
 
     @property
     def alive(self) -> bool:
-        return self._child.poll() is None
+        return not self.killed and self._child.poll() is None
 
     def decode(self, task: Task) -> Contents:
         try:
@@ -53,8 +55,12 @@ class _Process:
             raise AttachmentError(result.code, result.problem)
         return result
 
-    def end(self) -> None:
+    def kill(self) -> None:
+        self.killed = True
         self._child.kill()
+
+    def end(self) -> None:
+        self.kill()
         self._child.wait()
         self._connection.close()
 
@@ -62,7 +68,8 @@ class _Process:
         if (status := self._child.wait()) == -signal.SIGALRM:
             seconds = task.room.limits.max_attachment_seconds
             return over_limit(f"took over {seconds:g} s to decode", "--max-attachment-seconds")
-        log.warning("A process that decodes images and PDFs ended with status %d", status)
+        if not self.killed:
+            log.warning("A process that decodes images and PDFs ended with status %d", status)
         if status >= 0:  # It raised an exception, which no file makes it do.
             return AttachmentError(Code.INTERNAL_ERROR, "can't be decoded. See the gateway's log")
         return unreadable("could not be decoded. It is damaged, or takes too much memory")
@@ -86,7 +93,11 @@ class Decoders:
         with self._lock:
             if cached := self._cache.get(key):
                 return cached
-        contents = await asyncio.wrap_future(self._threads.submit(self._decode, task))
+        try:
+            contents = await asyncio.wrap_future(self._threads.submit(self._decode, task))
+        except asyncio.CancelledError:
+            self._abandon(task)
+            raise
         if contents.size < CACHE_BYTES // 2:
             with self._lock:
                 self._cache[key] = contents
@@ -96,10 +107,22 @@ class Decoders:
         while self._processes:
             self._processes.popitem()[1].end()
 
+    def _abandon(self, task: Task) -> None:
+        with self._lock:
+            for process in self._processes.values():
+                if process.task is task:
+                    process.kill()
+
     def _decode(self, task: Task) -> Contents:
         process = self._processes.get(thread := threading.get_ident())
         if not process or not process.alive:
             if process:
                 process.end()
-            process = self._processes[thread] = _Process()
-        return process.decode(task)
+            process = _Process()
+        with self._lock:
+            self._processes[thread], process.task = process, task
+        try:
+            return process.decode(task)
+        finally:
+            with self._lock:
+                process.task = None

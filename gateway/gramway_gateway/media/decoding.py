@@ -79,6 +79,7 @@ def _serve(connection: Connection) -> None:
 
 if __name__ == "__main__":
     PIL.Image.MAX_IMAGE_PIXELS = None  # --max-image-pixels takes its place.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)  # The parent may have ignored it.
     warnings.simplefilter("ignore")  # They are about callers' files.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold one.
     with suppress(EOFError, ConnectionError):

@@ -16,6 +16,7 @@ from gramway_gateway.media.faults import over_limit, unreadable
 DOTS_PER_INCH = 150
 
 _POINTS_PER_INCH = 72
+_WHITE = ((255, 255),) * 3  # The least and the greatest value in each channel.
 # PDFium marks a hyphen at the end of a line with one of these two, and joins the lines.
 _HYPHEN = re.compile("[\x02\ufffe]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\ufeff]")
@@ -75,7 +76,7 @@ def _picture(
         scale = min(DOTS_PER_INCH / _POINTS_PER_INCH, largest)
         size = images.scaled(page.get_size(), scale)
         pixels = page.render(scale).to_pil().crop((0, 0, *size)).convert("RGB")  # It rounds up.
-        if pixels.getcolors(1) is None:  # It has more than one colour.
+        if pixels.getextrema() != _WHITE:
             return images.saved(pixels, lossless=True, low_detail=low_detail)
         try:
             for each in embedded:  # PDFium draws nothing for a picture that it can't decode.

@@ -1,11 +1,16 @@
 """Read one request's attachments, within its limits."""
 
 import asyncio
+import os
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
+from gramway.dispatch import LATE
 from gramway.protocol import Generate, Image
 from gramway_gateway.media import fetching, sources
 from gramway_gateway.media.attachment import Attachment, FileId, Unread
@@ -17,7 +22,12 @@ from gramway_gateway.settings import Rules
 # Gives an uploaded file's bytes by its id. It may stop once it has over the given number.
 Uploads = Callable[[str, int], Awaitable[bytes]]
 
+# How many uploaded or fetched files may wait to be decoded. A short request can name a large one.
+MAX_DOWNLOADS = 8
+
 _decoders = cache(Decoders)  # All of this process's requests share them.
+os.register_at_fork(after_in_child=_decoders.cache_clear)  # A fork has none of their threads.
+_downloads = WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
 
 
 class Reader:
@@ -25,27 +35,36 @@ class Reader:
         self._rules, self._owner, self._uploads = rules, owner, uploads
         self._room = Room(rules.limits)
         self.found: dict[Attachment, tuple[str | Image, ...]] = {}
+        self.seconds = 0.0  # The time that reading took. It counts toward the request's deadline.
 
-    async def job(self, job: Generate) -> Generate:
+    async def job(self, job: Generate, deadline: float | None = None) -> Generate:
         """The job with pictures and text in place of its attachments."""
         unread = [turn for turn in job.turns if isinstance(turn, Unread)]
         if not unread:
             return job
-        await self.read([attachment for turn in unread for attachment in turn.attachments])
+        await self.read([each for turn in unread for each in turn.attachments], deadline)
         turns = (t.read(self._parts(t.given)) if isinstance(t, Unread) else t for t in job.turns)
         return replace(job, turns=tuple(turns))
 
-    async def read(self, attachments: Sequence[Attachment]) -> list[str | Image]:
+    async def read(
+        self, attachments: Sequence[Attachment], deadline: float | None = None
+    ) -> list[str | Image]:
         """They are read one at a time, so that a request with many holds up no other."""
         limits = self._rules.limits
         if len(attachments) > limits.max_images:
             with naming(attachments[limits.max_images].place):
                 most = f"a request may have {limits.max_images:,} images and PDFs"
                 raise over_limit(f"is one too many, since {most}", "--max-images")
+        allowed = min(self._rules.deadline, deadline or self._rules.deadline)
         for attachment in attachments:
-            if attachment not in self.found:
+            began = time.monotonic()
+            try:
                 with naming(attachment.place):
-                    self.found[attachment] = await self._read(attachment)
+                    async with asyncio.timeout(allowed - self.seconds), _queue(attachment):
+                        self.found[attachment] = await self._read(attachment)
+            except TimeoutError:
+                raise LATE.error() from None
+            self.seconds += time.monotonic() - began
         return self._parts(attachments)
 
     def _parts(self, given: Sequence[str | Attachment]) -> list[str | Image]:
@@ -76,3 +95,11 @@ class Reader:
             hosts = self._rules.media_hosts
             return await fetching.fetch(source, hosts, most, limits.max_attachment_seconds)
         return await asyncio.to_thread(sources.inline, source)
+
+
+def _queue(attachment: Attachment) -> AbstractAsyncContextManager[None]:
+    """Only a file that the request does not carry has to wait for its turn."""
+    source = attachment.source
+    if isinstance(source, bytes) or (isinstance(source, str) and not sources.is_web_url(source)):
+        return nullcontext()
+    return _downloads.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(MAX_DOWNLOADS))

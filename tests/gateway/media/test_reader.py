@@ -20,7 +20,7 @@ from gramway_gateway.media.attachment import Attachment, FileId, with_parts
 from gramway_gateway.media.contents import Room, Task
 from gramway_gateway.media.decoders import Decoders
 from gramway_gateway.media.faults import AttachmentError
-from gramway_gateway.media.reader import Reader
+from gramway_gateway.media.reader import MAX_DOWNLOADS, Reader
 from gramway_gateway.settings import Rules
 from tests.support.attachments import drawn_page, pdf, picture, text_page
 
@@ -78,6 +78,36 @@ def test_too_many_are_refused_before_any_is_decoded():
 
 def test_only_a_server_has_uploaded_files():
     assert "only a server" in refusal(FileId("file-1")).message
+
+
+def test_reading_stops_at_the_requests_deadline():
+    async def run():
+        reader = Reader(Rules(RequestLimits(max_decoders=1, max_attachment_seconds=500)))
+        with pytest.raises(GramwayError) as raised:
+            await reader.read([Attachment(SLOW, "a")], deadline=0.5)
+        assert raised.value.code == Code.DEADLINE_EXCEEDED
+        assert await reader.read([Attachment(PNG, "b")], deadline=20)  # The decoder is free again.
+
+    asyncio.run(run())
+
+
+def test_only_a_few_uploaded_files_are_held_at_once():
+    async def run():
+        opened, released = [], asyncio.Event()
+
+        async def uploads(id, most):
+            opened.append(id)
+            await released.wait()
+            return PNG
+
+        readers = [Reader(Rules(), uploads=uploads) for _ in range(3 * MAX_DOWNLOADS)]
+        all_read = asyncio.gather(*(r.read([Attachment(FileId("a"), "a")]) for r in readers))
+        assert await Reader(Rules()).read([Attachment(PNG, "b")])
+        assert len(opened) == MAX_DOWNLOADS
+        released.set()
+        assert len(await all_read) == len(opened) == len(readers)
+
+    asyncio.run(run())
 
 
 def decoding_processes():

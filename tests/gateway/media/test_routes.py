@@ -133,8 +133,9 @@ def test_a_response_counts_stores_and_passes_on_its_attachments(scripted):
     ]
     assert second.usage.input_tokens == api.input_tokens.count(input=whole).input_tokens
     scripted.openai.files.delete(file.id)
-    with pytest.raises(openai.NotFoundError, match=r"previous_response_id.items\[0\].content\[1\]"):
+    with pytest.raises(openai.NotFoundError) as raised:
         create(scripted, previous_response_id=second.id, input="And?")
+    assert raised.value.param == "previous_response_id.items[0].content[1]"
 
 
 def test_a_response_stores_a_picture_as_the_model_saw_it(scripted):
@@ -170,11 +171,8 @@ def test_a_batchs_rows_have_attachments(scripted):
     sources = {"id": {"file_id": upload(scripted, PNG).id}, "bad": {"image_url": URL[:60]}}
     rows = [batching.line(name, [SAY, input_image(**source)]) for name, source in sources.items()]
     batch = batching.ended(scripted, batching.submit(scripted, rows))
-    (good,), (bad,) = (
-        [json.loads(line) for line in scripted.openai.files.content(id).text.splitlines()]
-        for id in (batch.output_file_id, batch.error_file_id)
-    )
-    assert good["response"]["body"]["choices"][0]["message"]["content"] == RED_WORDS
+    (good,), (bad,) = batching.results(scripted, batch)
+    assert batching.said(good) == RED_WORDS
     assert bad["error"]["param"] == "messages[0].content[1]"
 
 
@@ -219,12 +217,12 @@ def test_a_label_takes_the_place_of_each_picture_in_a_decision():
     asset, link = {"data_base64": "AA"}, image("https://a.example/")
     request = {
         "state": {"messages": user(image(), link), "pic": ["pic1 and pic", 1]},
-        "questions": {"q": {"type": "choice", "instructions": "pic?", "criteria": {"pic": "1"}}},
-        "assets": {"pic": asset, "pic1": asset, "1": asset},
+        "questions": {"q": {"type": "choice", "instructions": "pic?", "criteria": {"pic": "2"}}},
+        "assets": {"pic": asset, "pic1": asset, "2": asset},
     }
     body, _ = wire.parse(json.dumps(request).encode(), SystemOneRequest)
     plain = body.detached(attached := Attached({}), RequestLimits())
-    places = "state.messages[0].content[0]", "assets.pic", "assets.pic1", "assets.1"
+    places = "state.messages[0].content[0]", "assets.pic", "assets.pic1", "assets.2"
     assert tuple(each.place for each in attached.attachments) == places
     messages = user({"type": "text", "text": "[image 1]"}, link)
     assert plain.state == {"messages": messages, "pic": ["[image 3] and [image 2]", 1]}
