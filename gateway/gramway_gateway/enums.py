@@ -16,7 +16,6 @@ from gramway_gateway.refusals import invalid
 # The order of a page of results. Check it with `newest_first`, since Litestar lists no values.
 Order = Annotated[str, QueryParameter(schema_extra={"enum": ["asc", "desc"]})]
 
-_PATH = re.compile(r" - at `\$(.*)`$")
 _STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")  # msgspec writes "[...]" for any key of a dict.
 
 
@@ -42,9 +41,10 @@ def unsupported_type(place: str, type: str, supported: Iterable[str]) -> Gramway
 
 def explained(error: msgspec.ValidationError, data: bytes, kind: type) -> GramwayError | None:
     """A better refusal, if what kept `data` from being a `kind` was the value of an enum."""
-    if not (path := _PATH.search(str(error))) or str(error).startswith("Object "):
+    reason, _, path = str(error).rpartition(" - at `$")  # The reason may repeat the caller's text.
+    if not reason or reason.startswith("Object "):  # That is about a field's name.
         return None
-    steps = [name or index for name, index in _STEP.findall(path[1])]
+    steps = [name or index for name, index in _STEP.findall(path)]
     with suppress(msgspec.DecodeError, RecursionError):  # The JSON may break further on.
         return next(_search(_type_of(kind), Raw(data), steps, ""), None)
     return None

@@ -8,7 +8,6 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import asdict, replace
 
 from gramway.errors import Code, GramwayError
-from gramway.malformed import whole_characters
 from gramway.protocol import ANY_TEXT, JsonSchema, Lark, Regex, Tool, Tools
 from gramway_gateway import parameters
 from gramway_gateway.constraints import Constrained
@@ -137,7 +136,7 @@ class Tooled(Constrained, kw_only=True):
             source = parameters.schema(member.parameters)
             if not source and (member.strict or self.strict) and not rules.lenient:
                 raise invalid(place, "needs a JSON Schema object for its parameters")
-            input = JsonSchema(whole_characters(source or parameters.ANY), bool(member.strict))
+            input = JsonSchema(source or parameters.ANY, bool(member.strict))
         return Tool(name, member.description or "", self.settled(place, input, rules))
 
 

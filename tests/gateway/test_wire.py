@@ -16,6 +16,8 @@ from gramway_gateway.chat.request import ChatRequest
 from gramway_gateway.check import CheckRequest
 from gramway_gateway.decisions.openai import DecisionRequest
 from gramway_gateway.decisions.typesafe import SystemOneRequest
+from gramway_gateway.embeddings import EmbeddingRequest
+from gramway_gateway.messages.request import MessagesRequest
 from gramway_gateway.responses import conversation
 from gramway_gateway.responses.request import ResponsesRequest
 from gramway_gateway.settings import Rules
@@ -125,7 +127,16 @@ def slips(type, place=""):
 
 @pytest.mark.parametrize(
     "kind",
-    [ChatRequest, ResponsesRequest, CheckRequest, DecisionRequest, SystemOneRequest, BatchRequest],
+    [
+        ChatRequest,
+        ResponsesRequest,
+        CheckRequest,
+        DecisionRequest,
+        SystemOneRequest,
+        BatchRequest,
+        MessagesRequest,
+        EmbeddingRequest,
+    ],
 )
 def test_every_wrong_enum_value_is_refused_with_the_right_ones(kind):
     found = list(slips(inspect.type_info(kind)))
@@ -143,6 +154,8 @@ def test_the_error_for_an_enum_is_a_plain_sentence():
     message = r'^verbosity must be "high", "low" or "medium", not 3\.$'
     with pytest.raises(GramwayError, match=message):
         job(verbosity=3)
+    with pytest.raises(GramwayError, match=r'^verbosity must be .*, not " - at `\$\[9+\.\.\.\.$'):
+        job(verbosity=f" - at `$[{'9' * 5000}]")
 
 
 @pytest.mark.parametrize(
@@ -180,3 +193,9 @@ def test_an_output_with_no_call_id_answers_the_first_open_call_of_its_tool():
     _, *results = conversation.turns(None, dict(enumerate([*calls, *outputs])))
     assert [turn.answers for turn in results] == ["3", "2", "1", "4", None]
     assert results[-1].name == "c"
+
+
+def test_the_openapi_document_lists_the_orders_of_a_page(scripted):
+    listing = scripted.http.get("/docs/openapi.json").json()["paths"]["/v1/files"]["get"]
+    (order,) = (each for each in listing["parameters"] if each["name"] == "order")
+    assert order["schema"]["enum"] == ["asc", "desc"]

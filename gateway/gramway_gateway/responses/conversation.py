@@ -33,7 +33,7 @@ def turns(instructions: str | None, context: Context) -> Iterator[Turn]:
             yield from (with_parts(Turn(role, ""), _content(*each)) for each in alike)
         else:
             calls = tuple(_call(item) for _, item in alike if item["type"] in INPUT_FIELDS)
-            thinking = with_parts(Turn(role, ""), _paragraphs(alike, "reasoning")).text
+            thinking = "\n".join(map(str, _paragraphs(alike, "reasoning")))  # It has only text.
             yield with_parts(Turn(role, "", None, thinking, calls), _paragraphs(alike, "message"))
 
 

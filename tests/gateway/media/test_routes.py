@@ -3,6 +3,7 @@
 The scripted model says what follows "say:", and reads a picture as its colour.
 """
 
+import asyncio
 import base64
 import json
 import random
@@ -16,7 +17,11 @@ import typesafe_sdk
 from openai.types.responses import ResponseItemList
 from PIL import Image
 
+from gramway.client.servers import CHAT, InProcess
+from gramway.errors import GramwayError
 from gramway.limits import RequestLimits
+from gramway.worker import Settings
+from gramway.worker.local import Local
 from gramway_gateway import wire
 from gramway_gateway.decisions.attached import Attached
 from gramway_gateway.decisions.typesafe import SystemOneRequest
@@ -25,6 +30,7 @@ from tests.support import batching, processes
 from tests.support.attachments import BLUE, data_url, drawn_page, pdf, picture, saved, text_page
 from tests.support.deciding import REFUND
 from tests.support.responding import create, streamed
+from tests.support.scripted import Scripted
 
 PNG, URL, BLUE_URL = picture(), data_url(picture()), data_url(picture(BLUE))
 MIXED = pdf(text_page("Total 12"), drawn_page(BLUE))
@@ -174,6 +180,26 @@ def test_a_batchs_rows_have_attachments(scripted):
     (good,), (bad,) = batching.results(scripted, batch)
     assert batching.said(good) == RED_WORDS
     assert bad["error"]["param"] == "messages[0].content[1]"
+
+
+def test_a_text_model_in_this_process_reads_a_pdf_and_says_what_it_cannot_see():
+    async def run():
+        async with InProcess.running(Local(backend, "m", Settings())) as server:
+
+            async def ask(data):
+                messages = user(SAY, {"type": "file", "file": {"file_data": data_url(data)}})
+                return (await server.post(CHAT, json.dumps({"messages": messages}).encode())).json
+
+            reply = await ask(pdf(text_page("Total 12"), b""))
+            assert reply["choices"][0]["message"]["content"] == "\nTotal 12"
+            with pytest.raises(GramwayError, match=r"\(page 2, which has no text\)") as raised:
+                await ask(MIXED)
+            assert raised.value.code == "unsupported_by_model"
+            assert raised.value.param == "messages[0].content[1]"
+
+    backend = Scripted()
+    backend.vision = None
+    asyncio.run(run())
 
 
 def decided(stack, **fields):
