@@ -49,7 +49,3 @@ async def keep(
 
 async def read(gateway: Gateway, id: str) -> File:
     return msgspec.json.decode((await gateway.files.read(id, "response")).content, type=File)
-
-
-async def contents_name(gateway: Gateway, id: str) -> str:
-    return await gateway.contents_name(id)
