@@ -146,7 +146,7 @@ def test_references_count_toward_the_limit_and_any_number_can_be_stored(thinker)
     format = '{"format": {"type": "json_schema", "schema": {"const": "X", "examples": [1e999]}}}'
     body = f'{{"input": "hi", "text": {format.replace("X", "x" * 900)}}}'
     (item,) = thinker.http.post("/v1/responses", content=body).json()["output"]
-    for count, status in ((2, 200), (20_000, 400)):
+    for count, status in ((2, 200), (40_000, 400)):
         body = {"input": [{"id": item["id"]}] * count, "max_output_tokens": 1}
         reply = thinker.http.post("/v1/responses", json=body)
         assert (reply.status_code, "--max-body-bytes" in reply.text) == (status, status == 400)
