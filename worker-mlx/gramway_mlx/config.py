@@ -30,7 +30,7 @@ def _with_rope(config: Config) -> Config:
         added["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
         rope = rope["full_attention"]
     added |= {name: rope[name] for name in ("rope_theta", "partial_rotary_factor") if name in rope}
-    kind = rope.get("rope_type", "default")
+    kind = rope.get("rope_type") or rope.get("type", "default")
     if kind != "default" or "mrope_section" in rope:
         added["rope_scaling"] = rope | {"type": kind}
     return config | {name: value for name, value in added.items() if config.get(name) is None}
