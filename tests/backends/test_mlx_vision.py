@@ -6,7 +6,7 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -124,8 +124,8 @@ def _gemma4(given, processor, tokenizer):
     return f"<|image>{'<|image|>' * int(given.num_soft_tokens_per_image[0])}<image|>"
 
 
-def _mistral3(given, processor, tokenizer):
-    rows, columns = (int(side) // 16 for side in given.image_sizes[0])
+def _pixtral(given, processor, tokenizer, side):
+    rows, columns = (int(pixels) // side for pixels in given.image_sizes[0])
     return "[IMG_BREAK]".join(["[IMG]" * columns] * rows) + "[IMG_END]"
 
 
@@ -134,7 +134,8 @@ _PLACEHOLDERS = {
     "Qwen": _qwen,
     "Gemma3": _gemma3,
     "Gemma4": _gemma4,
-    "Mistral3": _mistral3,
+    "Mistral3": partial(_pixtral, side=16),
+    "Pixtral": partial(_pixtral, side=8),
 }
 
 
@@ -230,6 +231,15 @@ def test_low_detail_is_transformers_image_without_splitting(subject):
     assert tokens == subject.ids(WIDE, do_image_splitting=False)
 
 
+@pytest.mark.parametrize("family", ["qwen3_vl"])
+def test_a_photograph_takes_no_more_tokens_than_on_llama_cpp(subject, tmp_path):
+    folder = shutil.copytree(subject.folder, tmp_path / "copy")
+    settings = {"patch_size": 8, "min_pixels": 1024, "max_pixels": 1 << 24}  # Qwen2.5's spelling.
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    _, tile, _ = load(str(folder), OPTIONS).vision.lay_out(4000, 3000, low_detail=False)
+    assert 3900 < tile.tokens <= 4096
+
+
 @pytest.mark.parametrize("family", ["qwen3_vl", "mistral3"])
 def test_images_are_encoded_on_new_threads_while_passes_run(subject):
     expected = subject.expected(PROMPT)
@@ -310,3 +320,12 @@ def test_a_model_whose_encoder_does_not_load_reads_text_and_says_why(subject, tm
     backend = load(str(folder), OPTIONS)
     assert backend.vision is None
     assert "can't see images. Its image encoder did not load" in backend.description.warnings[-1]
+
+
+@pytest.mark.parametrize("family", ["pixtral"])
+def test_a_family_that_is_not_known_reads_text_and_says_so(subject, tmp_path):
+    folder = shutil.copytree(subject.folder, tmp_path / "copy")
+    configure(folder, vision_config={"model_type": "clip_vision_model"})
+    backend = load(str(folder), OPTIONS)
+    assert backend.vision is None
+    assert "has no image encoder for llava" in backend.description.warnings[-1]

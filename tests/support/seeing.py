@@ -156,13 +156,14 @@ def _gemma4():
     return config, processor, ["<|image|>", "<|image>", "<image|>"]
 
 
-def _mistral3():
+def _mistral3(config_class=transformers.Mistral3Config, **more):
     """A token stands for 16 by 16 pixels, and a marker ends each row of them."""
     tower = {"model_type": "pixtral", "image_size": 96, "hidden_act": "silu"}
-    config = transformers.Mistral3Config(
+    config = config_class(
         text_config=_TEXT | {"model_type": "mistral", "sliding_window": None},
         vision_config=_TOWER | tower,
         tie_word_embeddings=False,
+        **more,
     )
     processor = transformers.PixtralImageProcessorPil(size={"longest_edge": 96}, patch_size=8)
     return config, processor, ["[IMG]", "[IMG_BREAK]", "[IMG_END]"]
@@ -176,6 +177,9 @@ FAMILIES = {
     "gemma3": _gemma3,
     "gemma4": _gemma4,
     "mistral3": _mistral3,
+    "pixtral": lambda: _mistral3(
+        transformers.LlavaConfig, vision_feature_layer=-1, vision_feature_select_strategy="full"
+    ),
     "smolvlm": lambda: _idefics3(transformers.SmolVLMConfig),
     "qwen2_vl": _qwen2_vl,
     "qwen3_vl_moe": lambda: _qwen3_vl(

@@ -24,6 +24,13 @@ def respelled(config: Config) -> Config:
     return config | {"text_config": text}
 
 
+def architecture(config: Config) -> str:
+    """Its `model_type`, except that transformers calls Pixtral a LLaVA."""
+    tower = (config.get("vision_config") or {}).get("model_type")
+    is_pixtral = (config["model_type"], tower) == ("llava", "pixtral")
+    return "pixtral" if is_pixtral else str(config["model_type"])
+
+
 def _with_rope(config: Config) -> Config:
     rope, added = config.get("rope_parameters") or {}, {}
     if config.get("model_type") == "gemma3_text" and "full_attention" in rope:

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from gramway.engine.backend import BackendOptions
 from gramway.errors import SetupError
 from gramway_mlx import idefics3
+from gramway_mlx.config import architecture
 from gramway_mlx.model import Model
 from gramway_mlx.vision.encoder import Encoder
 from gramway_mlx.vision.families import FAMILIES
@@ -23,7 +24,7 @@ def find_encoder(model: Model, options: BackendOptions) -> tuple[Encoder | None,
     """
     if options.text_only or not model.config.get("vision_config"):
         return None, ()
-    if (kind := model.config["model_type"]) not in FAMILIES:
+    if (kind := architecture(model.config)) not in FAMILIES:
         reason = f"The MLX backend has no image encoder for {kind}. Try --backend llamacpp."
     elif not find_spec("mlx_vlm"):
         reason = f"It needs mlx-vlm. {_INSTALL}"

@@ -133,6 +133,7 @@ class Gemma4(Family):
         self._markers = self.config["boi_token_id"], self.config["eoi_token_id"]
 
     def lay_out(self, width: int, height: int, low_detail: bool) -> Layout:
+        # Here, since it is slow to import, and is in no release of transformers before Gemma 4.
         from transformers.models.gemma4.image_processing_pil_gemma4 import (
             get_aspect_ratio_preserving_size,
         )
@@ -151,14 +152,15 @@ class Gemma4(Family):
         yield Embeddings(inputs, both_ways="sliding" if self._whole else "none")
 
 
-class Mistral3(Family):
+class Pixtral(Family):
     """One tile of the image's own shape, which holds the marker that ends each of its rows."""
 
     processor_name = "PixtralImageProcessorPil"
 
     def __init__(self, model: Model, tower: Any) -> None:
         super().__init__(model, tower)
-        self._side = tower.config.vision_config.patch_size * tower.config.spatial_merge_size
+        merge = getattr(tower.config, "spatial_merge_size", 1)
+        self._side = tower.config.vision_config.patch_size * merge  # Of a token, in pixels.
         (self._row_end,), (self._end,) = self._tokens("[IMG_BREAK]"), self._tokens("[IMG_END]")
 
     def lay_out(self, width: int, height: int, low_detail: bool) -> Layout:
@@ -171,16 +173,25 @@ class Mistral3(Family):
         scaled = pixels.resize((width, height), self.processor.resample)
         values = self._process(scaled, do_resize=False).pixel_values.transpose(0, 2, 3, 1)
         _, layers = self.tower.vision_tower(self._array(values), output_hidden_states=True)
-        features = layers[self.tower.vision_feature_layer][0]
-        cells = self.tower.multi_modal_projector(features, [(height, width)])
+        cells = self._project(layers[self.tower.vision_feature_layer][0], height, width)
         ends = self.model.embed(mx.full((rows, 1), self._row_end))
         inputs = mx.concatenate([cells.reshape(rows, columns, -1).astype(ends.dtype), ends], axis=1)
         yield Embeddings(inputs.flatten(0, 1)[:-1])
+
+    def _project(self, features: mx.array, height: int, width: int) -> Any:
+        return self.tower.multi_modal_projector(features)
 
     def _grid(self, width: int, height: int) -> tuple[int, int]:
         shrink = max(max(width, height) / self.processor.size.longest_edge, 1)
         rows, columns = (math.ceil(int(side / shrink) / self._side) for side in (height, width))
         return rows, columns
+
+
+class Mistral3(Pixtral):
+    """Its projector merges neighbouring patches into one token."""
+
+    def _project(self, features: mx.array, height: int, width: int) -> Any:
+        return self.tower.multi_modal_projector(features, [(height, width)])
 
 
 FAMILIES: dict[str, type[Family]] = {
@@ -190,4 +201,5 @@ FAMILIES: dict[str, type[Family]] = {
     "gemma3": Gemma3,
     "gemma4": Gemma4,
     "mistral3": Mistral3,
+    "pixtral": Pixtral,
 }

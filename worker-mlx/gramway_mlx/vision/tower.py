@@ -6,7 +6,7 @@ from typing import Any
 import mlx.core as mx
 from mlx_vlm import utils
 
-from gramway_mlx.config import Config
+from gramway_mlx.config import Config, architecture
 from gramway_mlx.model import WEIGHTS, Model
 
 _UNUSED = ("language_model", "audio_tower", "embed_audio")
@@ -35,6 +35,7 @@ def load_tower(model: Model) -> Any:
 def settings_for_mlx_vlm(given: Config) -> Config:
     # It looks for Qwen2's text settings at the top level.
     config: Config = deepcopy(given.get("text_config", {}) | given)
+    config["model_type"] = architecture(given)
     if config["model_type"].startswith("qwen"):
         config["vision_config"]["model_type"] = config["model_type"]
     if "mm_tokens_per_image" in config:  # Gemma 3's.
