@@ -23,7 +23,7 @@ from gramway.engine.backend import BackendOptions, Chunk
 from gramway.engine.vision import Media, Tile
 from gramway.errors import SetupError
 from gramway.models.can_see import can_see
-from gramway_mlx import load, preview
+from gramway_mlx import load, preview, pull
 from gramway_mlx.config import respelled
 from gramway_mlx.vision.families import FAMILIES
 from gramway_mlx.vision.tower import settings_for_mlx_vlm
@@ -263,25 +263,32 @@ def test_other_precisions_and_mlx_vlms_own_checkpoints_see_alike(subject, tmp_pa
         assert 0 < error < expected.std() / 10
 
 
+@pytest.mark.parametrize("family", ["gemma4"])
+def test_a_quantized_tower_gives_about_the_same_embeddings(subject, tmp_path):
+    save_as_mlx_vlm_does(subject.folder, tmp_path / "q8")
+    exact, rough = (
+        np.array(next(backend.vision.encode(WIDE, low_detail=False)).inputs)
+        for backend in (subject.backend, load(str(tmp_path / "q8"), OPTIONS))
+    )
+    assert 0 < np.abs(rough - exact).mean() < exact.std() / 20
+
+
 def save_as_mlx_vlm_does(source, folder):
     """With its names for the weights, all quantized to 8 bits where their sizes allow."""
     shutil.copytree(source, folder)
     config = json.loads((folder / "config.json").read_text())
     configure(folder, **settings_for_mlx_vlm(respelled(config)))
     model = mlx_vlm.utils.load_model(folder)
-    nn.quantize(model, 32, 8, class_predicate=lambda _, part: hasattr(part, "to_quantized"))
+
+    def fits(path, part):
+        return hasattr(part, "to_quantized") and part.weight.shape[-1] % 32 == 0
+
+    nn.quantize(model, 32, 8, class_predicate=fits)
     weights = dict(tree_flatten(model.parameters()))
     mx.eval(weights)
     mx.save_safetensors(folder / "model.safetensors", weights, {"format": "mlx"})
     shutil.copy(source / "config.json", folder)
     configure(folder, quantization={"group_size": 32, "bits": 8})
-
-
-@pytest.mark.parametrize("family", ["gemma3"])
-def test_the_encoders_weights_are_planned_for(subject):
-    with preview(str(subject.folder), OPTIONS) as found:
-        (taken,) = found.needs().memory.values()
-    assert taken.weights == 4 * subject.model.num_parameters()
 
 
 @pytest.fixture
@@ -300,9 +307,21 @@ def test_without_the_extra_a_model_reads_text_and_says_what_to_install(subject, 
 
 
 @pytest.mark.parametrize("family", ["idefics3"])
-def test_without_the_extra_a_model_that_is_only_for_images_is_refused(subject, without_extra):
-    with preview(str(subject.folder), OPTIONS) as found, pytest.raises(SetupError, match="mlx-vis"):
-        found.needs()
+def test_a_repository_is_previewed_without_its_weights_and_pulled_whole(subject, hub):
+    shutil.copytree(subject.folder, hub.folder("makers/seer"))
+    with hub:
+        with preview("makers/seer", OPTIONS) as found:
+            (taken,) = found.needs().memory.values()
+        assert (taken.weights, hub.downloaded()) == (4 * subject.model.num_parameters(), [])
+        assert load(pull("makers/seer"), OPTIONS).vision
+
+
+@pytest.mark.parametrize("family", ["idefics3"])
+def test_without_the_extra_smolvlm_is_refused_before_any_download(subject, hub, without_extra):
+    shutil.copytree(subject.folder, hub.folder("makers/seer"))
+    with hub, pytest.raises(SetupError, match="make mlx-vision"):
+        load("makers/seer", OPTIONS)
+    assert not hub.downloaded()
     assert load(str(subject.folder), replace(OPTIONS, text_only=True)).vision is None
 
 

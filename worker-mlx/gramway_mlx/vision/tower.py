@@ -4,6 +4,7 @@ from copy import deepcopy
 from typing import Any
 
 import mlx.core as mx
+from mlx_lm.utils import dequantize_model
 from mlx_vlm import utils
 
 from gramway_mlx.config import Config, architecture
@@ -28,6 +29,9 @@ def load_tower(model: Model) -> Any:
         tower.pop(name, None)
     own = {name: array for name, array in weights.items() if name.partition(".")[0] in tower}
     utils.load_model_weights(tower, config, own, model.folder, lazy=True)
+    if config["model_type"] == "gemma4":
+        # It casts the pixels to this layer's type, which is an integer if the layer is quantized.
+        dequantize_model(tower.vision_tower.patch_embedder)
     tower.set_dtype(model.dtype)
     return tower
 
