@@ -2,9 +2,12 @@
 
 import asyncio
 import dataclasses
+import gc
 import itertools
+import os
 import subprocess
 import sys
+import tracemalloc
 from datetime import date
 from socket import IPPROTO_TCP, SO_KEEPALIVE, SOL_SOCKET, TCP_KEEPCNT
 
@@ -226,6 +229,20 @@ def test_a_wrong_start_names_its_cause():
     unserved = Gramway(url=f"127.0.0.1:{processes.free_port()}")
     with unserved, pytest.raises(ConnectionError, match="Is it running"):
         unserved.generate("hi")
+
+
+def test_a_file_that_was_sent_is_freed_at_once(scripted, tmp_path, request):
+    Image.new("RGB", (40, 40)).save(path := tmp_path / "a.png")
+    os.truncate(path, 1 << 20)
+    with Gramway(url=scripted.url) as model:
+        model.generate(path, max_tokens=1)
+        for start, stop in ((gc.disable, gc.enable), (tracemalloc.start, tracemalloc.stop)):
+            start()
+            request.addfinalizer(stop)
+        for _ in range(8):
+            model.generate(path, max_tokens=1)
+        held, _ = tracemalloc.get_traced_memory()
+    assert held < 4 << 20
 
 
 def test_a_connection_is_probed_so_that_a_vanished_host_is_noticed(scripted):

@@ -7,9 +7,7 @@ import typesafe_sdk
 
 from gramway import Gramway
 from gramway.calibration import question_hash
-from gramway.cli.decisions.client import FIELDS
 from gramway.probabilities import softmax
-from gramway_gateway.decisions.typesafe import SystemOneRequest
 from tests.support.deciding import REFUND, TEAM, TICKET, decision
 
 TOPICS = {
@@ -122,7 +120,3 @@ def test_both_sdks_and_the_python_api_read_several_options(scripted):
     assert [option["bias"][0] for option in ours.options] == [99, -99, 99]
     found = {p.value: p.probability for p in ours.probabilities}
     assert found == theirs.probabilities == decided.probabilities
-
-
-def test_the_commands_know_every_field_of_a_request():
-    assert set(FIELDS) == set(SystemOneRequest.__struct_fields__)

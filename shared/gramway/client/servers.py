@@ -104,7 +104,11 @@ class OverHttp:
         url = self._http.base_url
         try:
             response = await self._http.request(
-                method, path, content=body, extensions={"trace": _keep_alive}
+                method,
+                path,
+                content=_once(body) if body else None,
+                headers={"content-length": str(len(body))} if body else None,
+                extensions={"trace": _keep_alive},
             )
         except httpx.HTTPError as error:
             cause = str(error).rstrip(".") or "the connection was lost"
@@ -120,6 +124,11 @@ class OverHttp:
         if code.status == 429:
             raise BusyError(code, message, int(response.headers["retry-after"]))
         raise GramwayError(code, message, fault["param"])
+
+
+async def _once(body: bytes) -> AsyncIterator[bytes]:
+    """As bytes, a body would live until the garbage collector found httpx's response."""
+    yield body
 
 
 async def _keep_alive(event: str, details: dict[str, Any]) -> None:
