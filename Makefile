@@ -17,12 +17,22 @@ LLAMA := $(shell grep -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
 BUILD := $(shell { echo '$(LLAMA) $(BUILD_ARGS)'; c++ -march=native -dM -E - </dev/null; } 2>&1 | sort | cksum | cut -d' ' -f1)
 WHEELS := $(or $(GRAMWAY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gramway)/wheels/$(BUILD)
 
-.PHONY: up install test check lint .env
+MODELS := $(patsubst --model=%,%,$(filter --model=%,$(subst --model ,--model=,$(strip $(ARGS)))))
+# Under another name, since make runs a line that holds $(MAKE) even in a dry run.
+SUBMAKE := $(MAKE)
+
+.PHONY: up install mlx-vision test check lint .env
 
 up: install
+ifeq ($(CHOSEN)$(wildcard .venv/.with-mlx-vision)$(filter --text-only,$(ARGS)),mlx)
+	@if $(BIN)/python -m gramway.models.can_see $(MODELS) $$GRAMWAY_MODEL; then $(SUBMAKE) mlx-vision; fi
+endif
 	GRAMWAY_BACKEND=$(CHOSEN) exec $(BIN)/gramway up $(ARGS)
 
-install: .venv/.with-$(CHOSEN)
+install: .venv/.with-$(CHOSEN) $(wildcard .venv/.with-mlx-vision)
+
+# What MLX needs for a model that can see. It is large, so `up` installs it only for such a model.
+mlx-vision: .venv/.with-mlx-vision
 
 test: .venv/.dev
 	$(BIN)/pytest $(ARGS)
@@ -69,4 +79,4 @@ $(BIN)/pip:
 
 .venv/.dev: pyproject.toml .venv/.llama-$(BUILD)
 	$(BIN)/pip install --editable '.[llamacpp,mlx,dev]'
-	@touch $@ .venv/.with-llamacpp .venv/.with-mlx
+	@touch $@ .venv/.with-llamacpp .venv/.with-mlx .venv/.with-mlx-vision

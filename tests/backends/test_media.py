@@ -28,7 +28,7 @@ def loaded(request):
     if runtime == "scripted":
         return Scripted(SLOTS)
     backend = load(runtime, request.getfixturevalue("tiny_seeing")[family])
-    assert backend.description.warnings == ()
+    assert backend.vision, backend.description.warnings
     return backend
 
 

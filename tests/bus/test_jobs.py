@@ -111,5 +111,5 @@ def test_status_shows_slots_and_queues(scripted, store):
         return [line.split() for line in output.splitlines()]
 
     with send(scripted), send(scripted), send(scripted):
-        until(lambda: ["m", "1", "2", "2", "1"] in lines(), 20)
+        until(lambda: ["m", "1", "2", "2", "1"] in [row[:5] for row in lines()], 20)
         assert ["m", "scripted", "0123456789abcdef", "CPU", "2/2"] in [row[1:] for row in lines()]

@@ -48,7 +48,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 250m, memory: 256Mi}
-            limits: {memory: 1Gi}
+            limits: {memory: 3Gi}  # Each of two decoders may take 1.2 GB for the largest image.
 ---
 apiVersion: v1
 kind: Service
