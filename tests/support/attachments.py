@@ -43,15 +43,16 @@ def pdf(*pages, size=(200, 300), more=(), page="", catalog="", trailer=""):
     """
     first = 4 + len(more)
     kids = " ".join(f"{first + 2 * index} 0 R" for index in range(len(pages)))
+    box = f"/MediaBox [0 0 {size[0]} {size[1]}]"  # The pages inherit it.
     objects = [
         f"<< /Type /Catalog /Pages 2 0 R {catalog} >>".encode(),
-        f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>".encode(),
+        f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} {box} >>".encode(),
         b"<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica /Encoding /WinAnsiEncoding >>",
         *more,
     ]
     resources = "/Resources << /Font << /F 3 0 R >> /XObject << /X 4 0 R >> >>"
     for commands in pages:
-        entries = f"/MediaBox [0 0 {size[0]} {size[1]}] {resources} {page}"
+        entries = f"{resources} {page}"
         contents = f"/Contents {len(objects) + 2} 0 R"
         objects.append(f"<< /Type /Page /Parent 2 0 R {entries} {contents} >>".encode())
         objects.append(stream(zlib.compress(commands), "/Filter /FlateDecode"))

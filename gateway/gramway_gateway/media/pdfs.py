@@ -1,4 +1,4 @@
-"""Read a PDF's pages: each as its text if it has some, and otherwise as a picture."""
+"""Read a PDF's pages: each as its text, or as a picture if it has none or is a scan."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gramway.limits import RequestLimits
 from gramway.protocol import Image
-from gramway_gateway.media import images
+from gramway_gateway.media import images, scans
 from gramway_gateway.media.contents import Contents, Room
 from gramway_gateway.media.faults import over_limit, unreadable
 
@@ -28,15 +28,17 @@ def read(data: bytes, room: Room, *, low_detail: bool) -> Contents:
         pdf.init_forms()
         room.check(pages=(pages := len(pdf)))
         texts = list(_texts(pdf, room.limits))
-        scans = 0
-        for index, text in enumerate(texts):
-            if text and parts and isinstance(parts[-1], str):
+        pictures = 0
+        for number, text in enumerate(texts, 1):
+            with closing(pdf[number - 1]) as page:
+                picture = _picture(page, number, text, room.limits, low_detail=low_detail)
+            if picture:
+                room.check(images=(pictures := pictures + 1))
+                parts.append(picture)
+            elif text and parts and isinstance(parts[-1], str):
                 parts[-1] += f"\n\n{text}"
             elif text:
                 parts.append(text)
-            elif picture := _picture(pdf, index, room.limits, low_detail=low_detail):
-                room.check(images=(scans := scans + 1))
-                parts.append(replace(picture, place=f" (page {index + 1}, which has no text)"))
     if not parts:
         raise unreadable("is a PDF whose pages are all blank, or can't be read")
     return Contents(tuple(parts), pages)
@@ -54,9 +56,8 @@ def _opened(data: bytes) -> pdfium.PdfDocument:
 def _texts(pdf: pdfium.PdfDocument, limits: RequestLimits) -> Iterator[str]:
     length = 0
     for index in range(len(pdf)):
-        if pdf.formenv:  # What was typed into a form becomes text only when the page is flattened.
-            with closing(pdf[index]) as page:
-                page.flatten()
+        with closing(pdf[index]) as page:
+            _flatten(page)
         with closing(pdf[index]) as page:
             text = page.get_textpage().get_text_bounded(errors="replace")
         if (length := length + len(text)) > limits.max_body_bytes:
@@ -64,23 +65,34 @@ def _texts(pdf: pdfium.PdfDocument, limits: RequestLimits) -> Iterator[str]:
         yield _UNPRINTABLE.sub("", _HYPHEN.sub("-\n", text)).strip()
 
 
+def _flatten(page: pdfium.PdfPage) -> None:
+    """What was typed into a form, or onto the page, is in its text once it is next opened."""
+    if pdfium.raw.FPDFPage_GetAnnotCount(page):
+        page.set_mediabox(*page.get_bbox())  # Or PDFium would cut an inherited size to US Letter.
+        pdfium.raw.FPDFPage_Flatten(page, pdfium.raw.FLAT_NORMALDISPLAY)
+
+
 def _picture(
-    pdf: pdfium.PdfDocument, index: int, limits: RequestLimits, *, low_detail: bool
+    page: pdfium.PdfPage, number: int, text: str, limits: RequestLimits, *, low_detail: bool
 ) -> Image | None:
-    """None for a blank page, which must not keep a text model from reading the others."""
-    with closing(pdf[index]) as page:
-        embedded = list(page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
-        for each in embedded:
-            images.refuse_too_large(each.get_px_size(), limits)
-        largest = images.largest_scale(page.get_size(), limits, low_detail=low_detail)
-        scale = min(DOTS_PER_INCH / _POINTS_PER_INCH, largest)
-        size = images.scaled(page.get_size(), scale)
-        pixels = page.render(scale).to_pil().crop((0, 0, *size)).convert("RGB")  # It rounds up.
-        if pixels.getextrema() != _WHITE:
-            return images.saved(pixels, lossless=True, low_detail=low_detail)
+    """None if its text will do, or if it is blank. Then a text model can read the other pages."""
+    if text and not scans.is_scan(page, text):
+        return None
+    embedded = list(page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
+    for each in embedded:
+        images.refuse_too_large(each.get_px_size(), limits)
+    largest = images.largest_scale(page.get_size(), limits, low_detail=low_detail)
+    scale = min(DOTS_PER_INCH / _POINTS_PER_INCH, largest)
+    size = images.scaled(page.get_size(), scale)
+    pixels = page.render(scale).to_pil().crop((0, 0, *size)).convert("RGB")  # It rounds up.
+    is_blank = pixels.getextrema() == _WHITE
+    if is_blank or text:  # PDFium draws nothing for a picture that it can't decode.
         try:
-            for each in embedded:  # PDFium draws nothing for a picture that it can't decode.
+            for each in embedded:
                 each.get_bitmap()
         except pdfium.PdfiumError:
-            raise unreadable(f"is a PDF with a damaged picture on page {index + 1}") from None
-    return None
+            raise unreadable(f"is a PDF with a damaged picture on page {number}") from None
+    if is_blank:
+        return None
+    place = f" (page {number}, which {'is a scan' if text else 'has no text'})"
+    return replace(images.saved(pixels, lossless=True, low_detail=low_detail), place=place)

@@ -21,7 +21,8 @@ from tests.support.attachments import BLUE, RED, drawn_page, pdf, picture, saved
 WHITE = 255, 255, 255
 NOISE = Image.frombytes("RGB", (24, 16), random.Random(0).randbytes(24 * 16 * 3))
 BASE64 = base64.b64encode(PNG := saved(NOISE) + b"\0" * (1 - len(saved(NOISE)) % 3 + 3)).decode()
-DRAW_X = b"200 0 0 300 0 0 cm /X Do"
+DRAW_X = b"q 200 0 0 300 0 0 cm /X Do Q"
+PAPER, PHOTO = (picture(colour, format="JPEG") for colour in ((230, 230, 230), BLUE))
 
 
 def parts(data, low_detail=False, **limits):
@@ -44,10 +45,18 @@ def with_size(png, width, height):
     return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
 
 
-def scan(data, width=40, height=30):
-    """A PDF of one page, which is a JPEG."""
+def jpeg_object(data):
     kind = "/Subtype /Image /ColorSpace /DeviceRGB /BitsPerComponent 8 /Filter /DCTDecode"
-    return pdf(DRAW_X, more=[stream(data, f"{kind} /Width {width} /Height {height}")])
+    return stream(data, f"{kind} /Width 40 /Height 30")
+
+
+def scan(data, commands=DRAW_X):
+    """A PDF of one page, which is a JPEG."""
+    return pdf(commands, more=[jpeg_object(data)])
+
+
+def written(text, y, mode=0):
+    return f" BT /F 12 Tf {mode} Tr 40 {y} Td ({text}) Tj ET".encode()
 
 
 @pytest.mark.parametrize(
@@ -178,6 +187,41 @@ def test_a_scan_is_read_and_a_blank_scan_is_left_out():
         parts(scan(picture(WHITE, format="JPEG")))
 
 
+STRIPS = b" ".join(b"q 200 0 0 20 0 %d cm /X Do Q" % y for y in range(0, 300, 20))
+SCANS = {
+    "a page number": (PAPER, DRAW_X + written("7", 10)),
+    "a scanner's name": (PHOTO, b"q 60 0 0 240 70 40 cm /X Do Q" + written("Scanned by Acme", 8)),
+    "a watermark": (PAPER, DRAW_X + written("COPY", 150)),
+    "a watermark over strips": (PAPER, STRIPS + written("COPY", 150)),
+}
+NOT_SCANS = {
+    "a title over a photograph": (PHOTO, DRAW_X + written("Report", 150)),
+    "recognised words": (PAPER, DRAW_X + written("Report", 150, mode=3)),
+    "a logo": (PHOTO, b"q 40 0 0 30 0 0 cm /X Do Q" + written("Report", 285)),
+    "a figure": (PAPER, b"q 160 0 0 120 20 160 cm /X Do Q" + written("Report", 140)),
+    "a letterhead": (PAPER, DRAW_X + b" " + text_page(*["Report on the year"] * 12)),
+}
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_a_scan_with_a_little_text_on_it_is_still_a_picture(name):
+    (image,) = parts(scan(*SCANS[name]))
+    assert image.place == " (page 1, which is a scan)"
+
+
+@pytest.mark.parametrize("name", NOT_SCANS)
+def test_a_page_with_a_picture_and_words_of_its_own_is_text(name):
+    (text,) = parts(scan(*NOT_SCANS[name]))
+    assert text.startswith("Report")
+
+
+def test_a_scan_is_found_inside_the_group_that_a_stamping_program_puts_it_in():
+    entries = "/Subtype /Form /BBox [0 0 2 3] /Resources << /XObject << /Y 5 0 R >> >>"
+    more = [stream(b"2 0 0 3 0 0 cm /Y Do", entries), jpeg_object(PAPER)]
+    (image,) = parts(pdf(b"q 100 0 0 100 0 0 cm /X Do Q" + written("7", 10), more=more))
+    assert middle(image) == pytest.approx((230, 230, 230), abs=2)
+
+
 @pytest.mark.parametrize(
     ("size", "page", "low_detail", "wanted"),
     [
@@ -196,7 +240,16 @@ def test_what_was_typed_into_a_form_is_read():
     field = b"<< /Type /Annot /Subtype /Widget /FT /Tx /T (name) /V (Ada) /F 4 /DA (/F 12 Tf) "
     field += b"/Rect [20 100 180 120] >>"
     form = "/AcroForm << /Fields [4 0 R] /DR << /Font << /F 3 0 R >> >> >>"
-    (text,) = parts(pdf(text_page("Name:"), more=[field], page="/Annots [4 0 R]", catalog=form))
+    top_of_a4 = {"size": (595, 842), "more": [field], "page": "/Annots [4 0 R]", "catalog": form}
+    (text,) = parts(pdf(written("Name:", 810), **top_of_a4))
+    assert text.split() == ["Name:", "Ada"]
+
+
+def test_what_was_typed_onto_a_page_with_no_form_is_read():
+    note = b"<< /Type /Annot /Subtype /FreeText /F 4 /Rect [20 100 180 120] /AP << /N 5 0 R >> >>"
+    entries = "/Subtype /Form /BBox [0 0 160 20] /Resources << /Font << /F 3 0 R >> >>"
+    more = [note, stream(written("Ada", 5), entries)]
+    (text,) = parts(pdf(text_page("Name:"), more=more, page="/Annots [4 0 R]"))
     assert text.split() == ["Name:", "Ada"]
 
 
@@ -213,6 +266,7 @@ REFUSED = {
     "damaged WebP": (saved(NOISE, "WEBP")[:-100], {}),
     "damaged PDF": (pdf(text_page("a"))[:100], {}),
     "damaged picture on page 1": (scan(b"no JPEG"), {}),
+    "a damaged picture": (scan(b"no JPEG", DRAW_X + written("7", 10)), {}),
     "needs a password": (pdf(b"", more=[LOCK], trailer="/Encrypt 4 0 R /ID [<00> <00>]"), {}),
     "all blank": (pdf(b"", b""), {}),
     "9,000 by 9,000 pixels.*--max-image-pixels": (with_size(PNG, 9000, 9000), {}),
