@@ -119,7 +119,7 @@ def test_a_tiny_image_gets_a_margin():
 def test_images_count_toward_the_context():
     preflight = preflight_on(Scripted(context=40))
     assert preflight.count(asking(FLAG)) - preflight.count(asking("")) == 3 * (TILE + 1)
-    with pytest.raises(GramwayError, match="maximum context length is 40 tokens"):
+    with pytest.raises(GramwayError, match=r'length is 40 tokens.*take 36 of those.*"low"'):
         preflight.prepare(asking(FLAG))
 
 

@@ -54,7 +54,7 @@ class Preflight:
         if prompt.tokens[-1] < 0:
             message = "The prompt can't end in an image, since the model goes on from text."
             raise GramwayError(Code.INVALID_REQUEST, message, "turns")
-        _fit(length, context)
+        _fit(length, context, advice=prompt.advice_on_images)
         form, compilation = self._compile(job, prompt.tokens)
         form = _as_lowered(form)
         limit = min(context - length, job.max_tokens or context)
@@ -117,13 +117,13 @@ def _as_lowered(form: Form) -> Form:
     return replace(form, calls=replace(form.calls, calls=calls))
 
 
-def _fit(tokens: int, context: int, qualifier: str = "") -> None:
+def _fit(tokens: int, context: int, qualifier: str = "", advice: str = "") -> None:
     if tokens >= context:
         raise GramwayError(
             Code.CONTEXT_LENGTH_EXCEEDED,
             # Clients know an overflow by these words, and some read the numbers.
             f"This model's maximum context length is {context} tokens, and the prompt is too "
             f"long: {qualifier}{tokens} tokens > {context - 1} maximum, which leaves no room for "
-            "an answer. Shorten it, or raise --context.",
+            f"an answer. Shorten it, or raise --context.{advice}",
             "turns",
         )

@@ -69,10 +69,10 @@ class Policy:
         return [self._calibration.of(q) if self._calibration else None for q in job.questions]
 
 
-def require_room(tokens: int, context: int, qualifier: str = "") -> None:
+def require_room(tokens: int, context: int, qualifier: str = "", advice: str = "") -> None:
     if tokens > context:
         raise GramwayError(
             Code.CONTEXT_LENGTH_EXCEEDED,
             f"This model's maximum context length is {context} tokens, and the decision has "
-            f"{qualifier}{tokens}. Shorten the state or the questions, or raise --context.",
+            f"{qualifier}{tokens}. Shorten the state or the questions, or raise --context.{advice}",
         )

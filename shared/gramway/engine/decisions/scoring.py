@@ -63,7 +63,8 @@ class Scoring:
         for question, listed in zip(job.questions, self._listed, strict=True):
             stop_if_cancelled()
             askings.append(asking := scorer.prompts.question(question, listed, context))
-            require_room(state_length + len(asking.tokens) + max(map(len, asking.answers)), context)
+            longest = state_length + len(asking.tokens) + max(map(len, asking.answers))
+            require_room(longest, context, advice=given.advice_on_images)
         relative = [a for a, q in zip(askings, job.questions, strict=True) if q.type != "noul"]
         self._given = _Likelihoods(scorer, job.owner, given, askings)
         self._empty = _Likelihoods(scorer, job.owner, empty, relative)

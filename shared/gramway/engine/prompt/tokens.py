@@ -68,6 +68,16 @@ class Prompt(NamedTuple):
     tokens: list[int]
     tiles: tuple[PlacedTile, ...] = ()
 
+    @property
+    def advice_on_images(self) -> str:
+        """To end the refusal of a prompt that is too long."""
+        if not self.tiles:
+            return ""
+        tokens = sum(placed.tile.tokens for placed in self.tiles)
+        is_low = all(placed.picture.image.low_detail for placed in self.tiles)
+        remedy = "Send fewer" if is_low else 'Send fewer, or set their detail to "low"'
+        return f" Images and scanned pages take {tokens} of those tokens. {remedy}."
+
 
 def tokenize(parts: Iterable[Part], vocabulary: Vocabulary, vision: Vision | None) -> Prompt:
     tokens: list[int] = []
