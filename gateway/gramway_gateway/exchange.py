@@ -1,8 +1,9 @@
 """What an API needs to answer one request, whether that came over HTTP or from this process."""
 
+import dataclasses
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -32,7 +33,8 @@ class Exchange:
 
     @cached_property
     def attachments(self) -> Reader:
-        return Reader(self.rules, self.caller.owner, self.uploads)
+        admit = partial(self.dispatcher.admit, self.caller)
+        return Reader(self.rules, self.caller.owner, self.uploads, admit)
 
     async def route(self, body: Routed, proposer: str = "") -> Route:
         """Workers may have just come. Failing that, those that have just left may come back."""
@@ -49,6 +51,8 @@ class Exchange:
     async def submit(self, body: Routed, route: Route, job: Job, *, live: bool = False) -> Ticket:
         """Start a job, which is withdrawn when the request ends."""
         rules, caller, route = self.rules, self.caller, route.for_job(job)
+        if self.attachments.found:  # It was counted before they were read.
+            caller = dataclasses.replace(caller, rate=0)
         if isinstance(job, Generate | Decide):
             job = replace(job, context=route.context, owner=caller.owner)
         if isinstance(job, Generate):

@@ -80,6 +80,9 @@ class Dispatcher(Protocol):
     async def workers(self) -> list[WorkerInfo]:
         """The workers as of now."""
 
+    def admit(self, caller: Caller) -> AbstractAsyncContextManager[None]:
+        """Count a request that has no job yet: once in its key's rate, and as open in the block."""
+
     def submit(
         self, order: Order, watcher: Watcher | None = None
     ) -> AbstractAsyncContextManager[Ticket]:

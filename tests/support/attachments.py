@@ -63,3 +63,7 @@ def pdf(*pages, size=(200, 300), more=(), page="", catalog="", trailer=""):
     count = len(objects) + 1
     end = f"trailer\n<< /Size {count} /Root 1 0 R {trailer} >>\nstartxref\n{len(file)}\n%%EOF\n"
     return file + b"xref\n0 %d\n" % count + table + end.encode()
+
+
+# It paints a large page over and over, which would take minutes.
+SLOW = pdf(b"0 0 m 900 1 l 900 900 l 1 900 l f\n" * 200_000, size=(900, 900))

@@ -21,6 +21,8 @@ from gramway_gateway.settings import Rules
 
 # Gives an uploaded file's bytes by its id. It may stop once it has over the given number.
 Uploads = Callable[[str, int], Awaitable[bytes]]
+# Holds the key's limits against the request, for as long as its block lasts.
+Admit = Callable[[], AbstractAsyncContextManager[None]]
 
 # How many uploaded or fetched files may wait to be decoded. A short request can name a large one.
 MAX_DOWNLOADS = 8
@@ -31,8 +33,14 @@ _downloads = WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
 
 
 class Reader:
-    def __init__(self, rules: Rules, owner: str = "", uploads: Uploads | None = None) -> None:
-        self._rules, self._owner, self._uploads = rules, owner, uploads
+    def __init__(
+        self,
+        rules: Rules,
+        owner: str = "",
+        uploads: Uploads | None = None,
+        admit: Admit = nullcontext,
+    ) -> None:
+        self._rules, self._owner, self._uploads, self._admit = rules, owner, uploads, admit
         self._room = Room(rules.limits)
         self.found: dict[Attachment, tuple[str | Image, ...]] = {}
         self.seconds = 0.0  # The time that reading took. It counts toward the request's deadline.
@@ -56,16 +64,21 @@ class Reader:
                 most = f"a request may have {limits.max_images:,} images and PDFs"
                 raise over_limit(f"is one too many, since {most}", "--max-images")
         allowed = min(self._rules.deadline, deadline or self._rules.deadline)
+        if attachments:
+            async with self._admit():
+                await self._read_each(attachments, allowed)
+        return self._parts(attachments)
+
+    async def _read_each(self, attachments: Sequence[Attachment], seconds: float) -> None:
         for attachment in attachments:
             began = time.monotonic()
             try:
                 with naming(attachment.place):
-                    async with asyncio.timeout(allowed - self.seconds), _queue(attachment):
+                    async with asyncio.timeout(seconds - self.seconds), _queue(attachment):
                         self.found[attachment] = await self._read(attachment)
             except TimeoutError:
                 raise LATE.error() from None
             self.seconds += time.monotonic() - began
-        return self._parts(attachments)
 
     def _parts(self, given: Sequence[str | Attachment]) -> list[str | Image]:
         each = ((part,) if isinstance(part, str) else self.found[part] for part in given)

@@ -4,15 +4,16 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from itertools import count
 from uuid import uuid4
 
+from gramway.bus.admitting import admitted
 from gramway.bus.connection import FAULTS, connect, listen, reaching
 from gramway.bus.records import PUSHED, Records
 from gramway.bus.registry import Registry
 from gramway.bus.ticket import LOST, Ticket
-from gramway.dispatch import LATE, Order, Watcher
+from gramway.dispatch import LATE, Caller, Order, Watcher
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Failed, WorkerInfo
 
@@ -89,6 +90,9 @@ class Client:
             raise
         finally:
             await self._withdraw(ticket)
+
+    def admit(self, caller: Caller) -> AbstractAsyncContextManager[None]:
+        return admitted(self._redis, caller)
 
     def end_all(self) -> None:
         """End every job in an error, since the gateway is stopping."""

@@ -69,7 +69,7 @@ class Records:
         )
         names = order.id, order.model, caller.owner
         if refusal := await self._create(args=[*names, *limits, *fields]):
-            raise _busy(refusal[0], caller, max(math.ceil(refusal[1] / 1000), 1))
+            raise busy(refusal, caller)
 
     async def keep(self, ids: Sequence[str]) -> list[Standing]:
         """Renew records, and queue again those whose lease has lapsed."""
@@ -119,7 +119,9 @@ def _kind(event: Event) -> str:
     return "stage" if isinstance(event, Accepted | Started) else "last"
 
 
-def _busy(limit: bytes, caller: Caller, seconds: int) -> BusyError:
+def busy(refusal: tuple[bytes, int], caller: Caller) -> BusyError:
+    """A script refuses with the limit's name and the milliseconds to wait."""
+    limit, seconds = refusal[0], max(math.ceil(refusal[1] / 1000), 1)
     if limit == b"queue":
         return BusyError(Code.QUEUE_FULL, "The queue is full (--max-queue). Try again.", seconds)
     allowed = f"{caller.rate} a minute" if limit == b"rate" else f"{caller.concurrency} at once"

@@ -43,18 +43,30 @@ end
 """
 
 # The rate is a bucket that holds a minute's requests, kept as the time at which it is full again.
+_CHARGE = """
+if rate > 0 then
+  local key = 'gramway:rate:' .. owner
+  local full = math.max(tonumber(redis.call('GET', key)) or 0, now) + 60000 / rate
+  if full - now > 60001 then return {'rate', math.ceil(full - now - 60000)} end
+  redis.call('SET', key, string.format('%.3f', full), 'PX', math.ceil(full - now) + 1)
+end
+"""
+
+# For a request that has no job yet. Run again with no limits, it renews the request's place.
+ADMIT = f"""{_PRELUDE}
+local id, owner, most_open, rate = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+if most_open > 0 and count(open(owner)) >= most_open then return {{'concurrency', 0}} end
+{_CHARGE}
+join(open(owner), id)
+"""
+
 CREATE = f"""{_PRELUDE}
 local id, model, owner = unpack(ARGV, 1, 3)
 local most_waiting, most_open, rate = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 if redis.call('EXISTS', record(id)) == 1 then return nil end
 if most_open > 0 and count(open(owner)) >= most_open then return {{'concurrency', 0}} end
 if count(waiting(model)) >= most_waiting then return {{'queue', 0}} end
-if rate > 0 then
-  local key = 'gramway:rate:' .. owner
-  local full = math.max(tonumber(redis.call('GET', key)) or 0, now) + 60000 / rate
-  if full - now > 60001 then return {{'rate', math.ceil(full - now - 60000)}} end
-  redis.call('SET', key, string.format('%.3f', full), 'PX', math.ceil(full - now) + 1)
-end
+{_CHARGE}
 redis.call('HSET', record(id), 'model', model, 'owner', owner, 'created', now, unpack(ARGV, 7))
 redis.call('PEXPIRE', record(id), LIFETIME)
 join(open(owner), id)

@@ -3,9 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
-from gramway.dispatch import LATE, Order, Watcher
+from gramway.dispatch import LATE, Caller, Order, Watcher
 from gramway.engine.cancellation import on_thread
 from gramway.engine.loaded import Loaded
 from gramway.errors import GramwayError
@@ -58,6 +58,9 @@ class Local:
 
     async def workers(self) -> list[WorkerInfo]:
         return self.live
+
+    def admit(self, caller: Caller) -> AbstractAsyncContextManager[None]:
+        return nullcontext()  # It has no keys.
 
     @asynccontextmanager
     async def submit(self, order: Order, watcher: Watcher | None = None) -> AsyncIterator[_Ticket]:

@@ -22,11 +22,9 @@ from gramway_gateway.media.decoders import Decoders
 from gramway_gateway.media.faults import AttachmentError
 from gramway_gateway.media.reader import MAX_DOWNLOADS, Reader
 from gramway_gateway.settings import Rules
-from tests.support.attachments import drawn_page, pdf, picture, text_page
+from tests.support.attachments import SLOW, drawn_page, pdf, picture, text_page
 
 PNG = picture()
-# It paints a large page over and over, which would take minutes.
-SLOW = pdf(b"0 0 m 900 1 l 900 900 l 1 900 l f\n" * 200_000, size=(900, 900))
 
 
 def read(*sources, hosts=(), **limits):

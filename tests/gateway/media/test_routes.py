@@ -8,6 +8,7 @@ import base64
 import json
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -27,7 +28,16 @@ from gramway_gateway.decisions.attached import Attached
 from gramway_gateway.decisions.typesafe import SystemOneRequest
 from tests.conftest import Stack
 from tests.support import batching, processes
-from tests.support.attachments import BLUE, data_url, drawn_page, pdf, picture, saved, text_page
+from tests.support.attachments import (
+    BLUE,
+    SLOW,
+    data_url,
+    drawn_page,
+    pdf,
+    picture,
+    saved,
+    text_page,
+)
 from tests.support.deciding import REFUND
 from tests.support.responding import create, streamed
 from tests.support.scripted import Scripted
@@ -117,6 +127,21 @@ def test_a_key_reads_only_its_own_uploads_and_urls_come_from_listed_hosts(script
         with pytest.raises(openai.BadRequestError, match="--allow-media-host"):
             said(scripted, image(f"http://{host}/a.png"))
         site.shutdown()
+
+
+def test_a_keys_limits_hold_before_its_files_are_decoded(scripted, tmp_path):
+    (keys := tmp_path / "keys").write_text("rare rate=2\nnarrow concurrency=1\n")
+    flags = "--api-key-file", str(keys), "--max-attachment-seconds", "1.5"
+    with processes.gateway(scripted.redis, *flags) as run, ThreadPoolExecutor(2) as threads:
+
+        def status(key, data):
+            messages = user(SAY, image(data_url(data)))
+            return Stack(*run, key=key).post(messages=messages).status_code
+
+        assert [status("rare", data) for data in (PNG, PNG[:50], PNG[:50])] == [200, 400, 429]
+        together = [threads.submit(status, "narrow", SLOW) for _ in range(2)]
+        assert [each.result() for each in as_completed(together)] == [429, 400]
+        assert status("narrow", PNG) == 200
 
 
 def test_a_response_counts_stores_and_passes_on_its_attachments(scripted):
