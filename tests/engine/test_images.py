@@ -5,11 +5,14 @@ import PIL.Image
 import pytest
 from msgspec.structs import replace
 
+from gramway.engine.prompt.tokens import tokenize
+from gramway.engine.scheduling.encoder import Encoder
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Image, Regex, Turn
 from tests.support.deciding import decide, decision, scores
 from tests.support.decoding import engine_on, job, on_disk, preflight_on, run
-from tests.support.scripted import TILE, UNREADABLE, Scripted
+from tests.support.processes import until
+from tests.support.scripted import TILE, UNREADABLE, VOCABULARY, Eyes, Scripted
 
 
 def image(*colours, size=None):
@@ -94,6 +97,28 @@ def test_another_stream_ends_while_an_image_is_still_being_encoded():
         jobs = iter([seeing]), iter([talking])
         assert list(complete(*jobs)) == [jobs[1], jobs[0]]
     assert (seeing.answer, talking.answer) == ("[255,0,0]", "hello")
+
+
+@pytest.mark.parametrize(
+    ("picture", "has_stopped", "encoded"),
+    [(RED, False, 1), (RED, True, 1), (FLAG, False, 3), (FLAG, True, 1 + 3)],
+    ids=range(4),
+)
+def test_a_retry_takes_over_the_encoding_that_was_cancelled(picture, has_stopped, encoded):
+    eyes, has_begun, may_go_on = Eyes(), threading.Event(), threading.Event()
+    eyes.before_tile = lambda: (has_begun.set(), may_go_on.wait(60))
+    encoder, wanted = Encoder(eyes), [("", tokenize([picture], VOCABULARY, eyes).tiles[0])]
+    encoder.want(wanted)
+    has_begun.wait(60)
+    encoder.want(())
+    if has_stopped:
+        may_go_on.set()
+        encoder.close()
+    (encoding,) = encoder.want(wanted)
+    may_go_on.set()
+    until(lambda: encoding.is_whole)
+    assert eyes.encoded == encoded
+    assert len({tile.tobytes() for tile in encoding.tiles}) == picture.width // 512
 
 
 def test_an_image_that_fails_to_encode_fails_only_its_job():

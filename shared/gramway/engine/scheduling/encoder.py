@@ -20,6 +20,7 @@ Key = tuple[str, bytes]  # The owner comes first, so that API keys share nothing
 
 @dataclass(eq=False)
 class Encoding:
+    key: Key
     picture: Picture
     tiles: list[Encoded] = field(default_factory=list)  # Those that are ready.
     count: int | None = None  # Of all its tiles, once that is known.
@@ -43,6 +44,7 @@ class Encoder:
         self._vision = vision
         self._wanted: dict[Key, Encoding] = {}  # It is replaced, never changed.
         self._kept: LRUCache[Key, list[Encoded]] = LRUCache(KEPT_BYTES, _size)
+        self._latest: Encoding | None = None  # The last that the thread began, wanted or not.
         self._thread: threading.Thread | None = None
 
     def want(self, tiles: Iterable[tuple[str, PlacedTile]]) -> list[Encoding]:
@@ -68,7 +70,10 @@ class Encoder:
             self._thread.join()
 
     def _begin(self, key: Key, picture: Picture) -> Encoding:
-        return Encoding(picture, tiles := self._kept.get(key, []), len(tiles) or None)
+        # A tile can't be stopped halfway. A client that gave up and asks again gets that work.
+        if (latest := self._latest) and latest.key == key and not latest.error:
+            return latest
+        return Encoding(key, picture, tiles := self._kept.get(key, []), len(tiles) or None)
 
     def _next(self) -> Encoding | None:
         unfinished = (each for each in self._wanted.values() if not each.is_whole)
@@ -76,6 +81,7 @@ class Encoder:
 
     def _work(self) -> None:
         while encoding := self._next():
+            self._latest = encoding
             try:
                 self._encode(encoding)
             except Exception as error:
@@ -85,8 +91,10 @@ class Encoder:
         picture, low_detail = encoding.picture, encoding.picture.image.low_detail
         layout = self._vision.lay_out(*picture.size, low_detail=low_detail)
         encoding.count = sum(not isinstance(item, int) for item in layout)
-        for tile in self._vision.encode(picture.pixels(), low_detail=low_detail):
-            encoding.tiles.append(tile)
+        tiles = self._vision.encode(picture.pixels(), low_detail=low_detail)
+        for number, tile in enumerate(tiles):
+            if number == len(encoding.tiles):  # One that was given up may have its first tiles.
+                encoding.tiles.append(tile)
             if encoding.is_whole or encoding not in self._wanted.values():
                 return
         raise RuntimeError("The backend encoded fewer tiles than it laid out.")
