@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta, Struct
 
 from gramway import protocol
-from gramway.errors import Code, GramwayError
+from gramway.errors import NO_TEMPLATE, Code, GramwayError
 from gramway.protocol import (
     Count,
     Decide,
@@ -72,7 +72,7 @@ class Route:
 class Routed(Struct, kw_only=True):
     """The fields by which any request chooses its workers, and its place in their queue."""
 
-    # What the request asks for. With None any model will do, and a chat model is the default.
+    # What the request asks for. With None any model will do, and a language model is the default.
     kind: ClassVar[Kind | None] = None
 
     model: str | None = None
@@ -100,7 +100,7 @@ class Routed(Struct, kw_only=True):
         """The one that is named, or else the only one that takes this kind of request."""
         kinds = {worker.model: worker.kinds for worker in workers}
         served = sorted(kinds)
-        able = [name for name in served if (self.kind or "chat") in kinds[name]]
+        able = [name for name in served if (self.kind or "completions") in kinds[name]]
         able = able if self.kind else able or served
         named = None if self.model == TYPESAFE_DEFAULT and self.model not in served else self.model
         if not named and len(able) > 1:
@@ -112,6 +112,8 @@ class Routed(Struct, kw_only=True):
             own = kinds[model][0]
             message = f"{model} is for {own}, at {_ROUTES[own]}, and not for {self.kind}."
             advice = f"Use {' or '.join(able)}." if able else f"Start a model for {self.kind}."
+            if own == "completions" and self.kind != "embeddings" and not able:
+                message, advice = f"{model} can't be used for {self.kind}.", NO_TEMPLATE
             raise GramwayError(Code.UNSUPPORTED_BY_MODEL, f"{message} {advice}", "model")
         return model
 

@@ -16,6 +16,7 @@ from gramway_gateway.context import Gateway, HttpRequest
 _USES = {  # By a model's first kind of job.
     "chat": "Chat and decisions",
     "decisions": "Decisions only, and no chat",
+    "completions": "Completions only, and no chat",
     "embeddings": "Embeddings only, and no chat",
 }
 

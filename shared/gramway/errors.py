@@ -2,6 +2,11 @@
 
 from enum import StrEnum
 
+NO_TEMPLATE = (
+    "This model has no chat template, so it serves only /v1/completions. "
+    "For chat and decisions, use its instruct version, or give it a --chat-template."
+)
+
 
 class Code(StrEnum):
     """An error's stable name, with the HTTP status that goes with it."""

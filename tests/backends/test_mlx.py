@@ -360,7 +360,9 @@ def test_what_cannot_be_loaded_is_refused_with_its_cause(tiny, tmp_path):
     assert "--backend llamacpp" in refusal(folder / "model-F32.gguf")
     assert "not to IQ1_S" in refusal(f"{folder}:IQ1_S")
     (folder / "chat_template.jinja").unlink()
-    assert "no chat template" in refusal(folder)
+    assert load(str(folder), OPTIONS).chat_template == ""
+    (folder / "chat_template.jinja").write_text("{% if %}")
+    assert "chat template is broken" in refusal(folder)
     (folder / "config.json").write_text(json.dumps({"model_type": "unheard_of"}))
     assert "unheard_of not supported" in refusal(folder)
     (folder / "config.json").write_text(json.dumps({"model_type": "xlm-roberta"}))

@@ -150,6 +150,18 @@ def test_several_echoed_prompts_survive_their_worker(fleet):
     assert Scrape(stack)("gramway_failovers_total") == 1
 
 
+def test_a_model_with_no_chat_template_serves_completions_alone(fleet):
+    stack, _ = fleet.gateway(), fleet.worker(template="")
+    assert complete(stack, saying("Hello"), temperature=0).choices[0].text == "Hello"
+    assert complete(stack, "a", extra_body={"choice": ["b"]}).choices[0].text == "b"
+    assert tokenize(stack, content="a")["tokens"] == [ord("a")]
+    assert stack.http.get("/v1/models/m").json()["capabilities"][0] == "completions"
+    said = {"messages": [{"role": "user", "content": "hi"}]}
+    decision = {"state": "a", "questions": {"q": {"type": "noul"}}}
+    for path, body in (("/v1/messages", said), ("/tokenize", said), ("/v1/systemone", decision)):
+        assert "no chat template" in stack.http.post(path, json=body).json()["error"]["message"]
+
+
 def tokenize(stack, **fields):
     return stack.http.post("/tokenize", json=fields).json()
 

@@ -22,6 +22,7 @@ CHAT = WorkerInfo(
 )
 SEEING = replace(CHAT, id="2", sees=True, context=200, proposers=("lookup",))
 EMBEDDING = replace(CHAT, id="3", model="embedder", kinds=("embeddings",))
+BASE = replace(CHAT, id="4", model="base", kinds=("completions",))
 IMAGE = Image(b"", 1, 1)
 SHOWN = Generate((Turn("user", ("Look.", IMAGE)),), Sampling(0))
 
@@ -39,6 +40,12 @@ def test_a_request_without_a_model_goes_to_the_only_one_of_its_kind():
     assert Embedding().route([CHAT, EMBEDDING]).model == "embedder"
     with pytest.raises(GramwayError, match=r"These are served: other, talker\.$"):
         Chat().route([CHAT, EMBEDDING, replace(CHAT, model="other")])
+
+
+def test_tokens_come_from_the_model_that_a_completion_would_go_to():
+    assert Routed().route([BASE, EMBEDDING]).model == "base"
+    with pytest.raises(GramwayError, match="Name a model"):
+        Routed().route([BASE, replace(CHAT, kinds=("chat", "completions"))])
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,6 @@ def test_a_name_with_no_such_model_says_what_there_is(hub, stems, suffix, cause)
     [
         (b"llama", b"llamb", SMALL, "a/b/m.gguf.*unknown model architecture"),
         (b"ffn_up", b"ffn_op", SMALL, "ffn_up.weight' not found"),
-        (b"chat_template", b"chat_templatf", SMALL, "m.gguf has no chat template"),
         (b"messages[0]", b"messages[0[", SMALL, "chat template is broken"),
         (b"", b"", BackendOptions(64, 8192), "There is no room"),
         (b"", b"", BackendOptions(mtp=True), "no next-token layers"),

@@ -15,7 +15,7 @@ from gramway.engine.backend import (
     Drafter,
 )
 from gramway.engine.identity import content_hash
-from gramway.engine.preview import check_template
+from gramway.engine.prompt.template import compile_template
 from gramway.engine.sizing import (
     HOST,
     Footprint,
@@ -71,7 +71,7 @@ def fit(
     model: Model, memory: Memory, encoder: Encoder | None, options: BackendOptions
 ) -> tuple[Size, Footprints]:
     """The size, and what it takes together with the draft model. It reads no weights."""
-    check_template(model.chat_template(options), model.summary)
+    compile_template(model.chat_template(options), "chat")
     parts = [memory]
     if options.draft_model:
         with outline(options.draft_model) as (draft, _):

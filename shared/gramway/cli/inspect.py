@@ -9,7 +9,7 @@ import click
 from gramway import backends
 from gramway.cli import backend_flags, options
 from gramway.cli.report import dialect_report, labelled, spelled
-from gramway.errors import SetupError
+from gramway.errors import NO_TEMPLATE, SetupError
 from gramway.names import served_name
 from gramway.protocol import SamplingDefaults
 
@@ -43,10 +43,10 @@ def preview(model: str, backend: str, **flags: Any) -> "AbstractContextManager[P
 
 def _read(lines: TextIO, model: "Preview", name: str) -> None:
     from gramway.cli import replies
-    from gramway.engine.preview import check_template
     from gramway.engine.prompt.template import ChatTemplate
 
-    check_template(model.chat_template, name)
+    if not model.chat_template:
+        raise SetupError(f"{name} has no chat template. Give one with --chat-template.")
     template = ChatTemplate(model.chat_template, model.vocabulary)
     for result in replies.read(lines, template, model.vocabulary):
         click.echo(result)
@@ -71,6 +71,8 @@ def _report(model: "Preview") -> Iterator[tuple[str, str]]:
     except SetupError as error:
         yield "Problem", str(error)
         return
+    if needs.size and not (model.chat_template or isinstance(model, EmbedderPreview)):
+        yield "Warning", NO_TEMPLATE
     if needs.size:
         yield "Slots", str(needs.size)
     yield from (("Memory", device) for device in summary(needs.memory))

@@ -122,7 +122,7 @@ class Backend(Protocol):
     """
 
     vocabulary: Vocabulary
-    chat_template: str
+    chat_template: str  # Empty for a base model.
     capabilities: Capabilities
     description: Description
     drafter: Drafter | None  # The model's own next-token layers.

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gramway.engine.prompt.template import compile_template
 from gramway.engine.sizing import Footprints, Size
 from gramway.engine.vocabulary import Vocabulary
-from gramway.errors import SetupError
 from gramway.protocol import SamplingDefaults
 
 
@@ -24,10 +22,3 @@ class Preview:
     sampling: SamplingDefaults  # Its makers'.
     # It raises what would stop a worker. Call it while the preview is open.
     needs: Callable[[], Needs]
-
-
-def check_template(source: str, model: str) -> None:
-    if not source:
-        advice = "Use the model's instruct version, or --chat-template."
-        raise SetupError(f"{model} has no chat template. {advice}")
-    compile_template(source, "chat")

@@ -65,8 +65,6 @@ class _Open:
 
 
 class LanguageService:
-    kinds: tuple[Kind, ...] = ("chat", "decisions", "completions")
-
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self.fingerprint, self.sees = fingerprint(backend), backend.vision is not None
         self.context, self.slots = backend.capabilities.context, backend.capabilities.slots
@@ -85,25 +83,28 @@ class LanguageService:
         self._preflight = Preflight(
             backend, self._compiler, proposers, schema_in_prompt=settings.schema_in_prompt
         )
-        generic = self._preflight.dialect.generic
-        self.tool_syntax: ToolSyntax | None = "generic" if generic else "native"
+        self.kinds: tuple[Kind, ...] = ("completions",)
+        self.tool_syntax: ToolSyntax | None = None
+        if backend.chat_template:
+            self.kinds = "chat", "decisions", "completions"
+            self.tool_syntax = "generic" if self._preflight.dialect.generic else "native"
         self._open: dict[Tasks, _Open] = {}
 
     def prepare(self, job: Job) -> Plan | Immediate:
         match job:
             case Check():
                 return check(job, self._compiler, self._limits.max_compile_seconds)
-            case Count():
-                return Counted(self._preflight.count(job.job))
-            case Decide():
-                return Plan(partial(self._decide, self._scorer.prepare(job)))
             case Tokenize():
                 return tokenized(job, self._tokens(job), self._vocabulary)
             case Describe():
                 return described(self._vocabulary, self._chat_template)
             case Complete():
                 return plan_each(job, self._plan_completion, self.slots)
-            case Generate():
+            case Count() if self._chat_template:
+                return Counted(self._preflight.count(job.job))
+            case Decide() if self._chat_template:
+                return Plan(partial(self._decide, self._scorer.prepare(job)))
+            case Generate() if self._chat_template:
                 prepared = self._preflight.prepare(job)
                 run = partial(self._generate, job, prepared.sequences)
                 return Plan(run, prepared.accepted)

@@ -7,7 +7,7 @@ from gramway.engine.backend import Capabilities
 from gramway.engine.decisions.joint import JointHead
 from gramway.engine.embedding.model import Embedder
 from gramway.engine.loaded import Loaded
-from gramway.errors import SetupError
+from gramway.errors import NO_TEMPLATE, SetupError
 from gramway.protocol import Origin, SamplingDefaults, WorkerInfo
 from gramway.worker.embedding import EmbeddingService
 from gramway.worker.joint import JointService
@@ -35,7 +35,7 @@ def serving(model: Loaded, name: str, settings: Settings) -> tuple[Service, Work
         int(time.time()),
         service.kinds,
         service.proposers,
-        about.warnings + (GENERIC_CALLS,) * (service.tool_syntax == "generic"),
+        about.warnings + _warnings(service),
         service.tool_syntax,
         sampling=about.sampling if settings.sampling == "model" else SamplingDefaults(),
         makers_sampling=about.sampling,
@@ -55,6 +55,12 @@ def _service(model: Loaded, settings: Settings) -> Service:
     if settings.calibration:
         raise SetupError("--calibration doesn't apply to an embedding model.")
     return EmbeddingService(model)
+
+
+def _warnings(service: Service) -> tuple[str, ...]:
+    if service.kinds == ("completions",):
+        return (NO_TEMPLATE,)
+    return (GENERIC_CALLS,) if service.tool_syntax == "generic" else ()
 
 
 def _pool(sizes: Capabilities) -> int:
