@@ -28,8 +28,8 @@ class EmbeddingRequest(Routed, kw_only=True):
     dimensions: Annotated[int, Meta(ge=1, le=2**31)] | None = None
     truncate: bool | None = None
     # vLLM's. Refused, unless they ask for nothing.
-    truncate_prompt_tokens: Any = None
-    add_special_tokens: Any = None
+    truncate_prompt_tokens: int | None = None
+    add_special_tokens: bool | None = None
     # Accepted, since it can't change the answer.
     user: Any = None
 

@@ -39,14 +39,17 @@ def unsupported_type(place: str, type: str, supported: Iterable[str]) -> Gramway
     return GramwayError(Code.UNSUPPORTED_FIELD, f"{place} {problem}.", place)
 
 
-def explained(error: msgspec.ValidationError, data: bytes, kind: type) -> GramwayError | None:
-    """A better refusal, if what kept `data` from being a `kind` was the value of an enum."""
+def explained(error: Exception, data: bytes, kind: type, place: str = "") -> GramwayError | None:
+    """A better refusal, if what kept `data` from being a `kind` was the value of an enum.
+
+    `place` is where the request has `data`, if that is only a part of it.
+    """
     reason, _, path = str(error).rpartition(" - at `$")  # The reason may repeat the caller's text.
     if not reason or reason.startswith("Object "):  # That is about a field's name.
         return None
     steps = [name or index for name, index in _STEP.findall(path)]
     with suppress(msgspec.DecodeError, RecursionError):  # The JSON may break further on.
-        return next(_search(_type_of(kind), Raw(data), steps, ""), None)
+        return next(_search(_type_of(kind), Raw(data), steps, place), None)
     return None
 
 

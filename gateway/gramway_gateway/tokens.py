@@ -9,6 +9,7 @@ from litestar import Response, get, post
 from litestar.params import FromQuery
 from msgspec import Meta, Struct
 
+from gramway import protocol
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Describe, Described, Generate, Tokenize, Tokenized
 from gramway_gateway import wire
@@ -20,7 +21,7 @@ from gramway_gateway.prompts import TokenId
 from gramway_gateway.refusals import invalid
 from gramway_gateway.routing import Routed
 
-LONGEST = 1_000_000  # A text's characters, or a list's ids.
+LONGEST = 1_000_000  # A text's characters, a list's ids, or a conversation's bytes.
 
 Text = Annotated[str, Meta(max_length=LONGEST)]
 
@@ -110,6 +111,9 @@ async def _conversation(exchange: Exchange, chat: ChatRequest) -> Generate:
     if any(turn.images for turn in job.turns):
         advice = "To count its tokens, use /v1/responses/input_tokens"
         raise invalid("messages", f"has an image, which has no token ids. {advice}")
+    if len(protocol.encode(job)) > LONGEST:
+        message = f"The messages and tools are over {LONGEST:,} bytes."
+        raise GramwayError(Code.LIMIT_EXCEEDED, message, "messages")
     return job
 
 

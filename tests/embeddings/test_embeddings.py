@@ -17,7 +17,7 @@ from gramway.engine.backend import BackendOptions
 from gramway.engine.embedding.inputs import tokens_of
 from gramway.errors import SetupError
 from gramway.protocol import Embed
-from tests.support import checkpoints, examples
+from tests.support import batching, checkpoints, examples
 from tests.support.collector import Scrape
 from tests.support.embedding import MINILM, TEXTS, cosines, embedding_worker, mean_pooled
 from tests.support.fleet import Fleet
@@ -94,7 +94,8 @@ def test_requests_that_share_passes_get_their_own_vectors(both):
     ("fields", "code", "param", "words"),
     [
         ({"input": ["a", TOO_LONG]}, "context_length_exceeded", "input[1]", "has 422"),
-        ({"input": TOO_LONG * 3000}, "context_length_exceeded", "input[0]", "has far more"),
+        ({"input": TOO_LONG * 3000}, "context_length_exceeded", "input[0]", "0 characters"),
+        ({"input": "f" * 4_000_000}, "context_length_exceeded", "input[0]", "0 characters"),
         ({"input": [[5] * 257]}, "context_length_exceeded", "input[0]", "length is 256 tokens"),
         ({"input": [[5], [90_000]]}, "invalid_request", "input[1]", "have it send text"),
         ({"input": [[5], []]}, "invalid_request", "input[1]", "is empty"),
@@ -124,6 +125,23 @@ def test_each_kind_of_request_finds_its_model_unnamed(both):
     assert (listed["dimensions"], listed["context_length"]) == (384, 256)
     shown = CliRunner().invoke(main, ["status", "--url", both.url]).output
     assert re.search(rf"{MINILM} .* embeddings", shown)
+
+
+def test_a_batch_embeds_its_rows_and_a_bad_one_fails_alone(both):
+    bodies = {
+        "floats": {"input": TEXTS[:2]},
+        "base64": {"input": TEXTS[0], "model": MINILM, "encoding_format": "base64"},
+        "long": {"input": TOO_LONG},
+    }
+    lines = [json.dumps({"custom_id": id, "body": body}) for id, body in bodies.items()]
+    batch = batching.ended(both, batching.submit(both, lines, "/v1/embeddings"))
+    done, (failed,) = batching.results(both, batch)
+    replies = {row["custom_id"]: row["response"]["body"] for row in done}
+    found = [entry["embedding"] for entry in replies["floats"]["data"]]
+    found.append(np.frombuffer(base64.b64decode(replies["base64"]["data"][0]["embedding"]), "<f4"))
+    assert cosines(found, vectors(both, [*TEXTS[:2], TEXTS[0]])).min() > 0.9999
+    assert (failed["custom_id"], failed["error"]["code"]) == ("long", "context_length_exceeded")
+    assert batch.usage.input_tokens == sum(r["usage"]["prompt_tokens"] for r in replies.values())
 
 
 def test_embeddings_are_counted(both):

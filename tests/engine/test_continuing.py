@@ -41,7 +41,7 @@ def test_under_a_schema_the_given_text_and_the_rest_make_one_valid_answer(cut):
 
 
 def test_a_given_text_that_does_not_fit_is_refused_with_the_place():
-    with pytest.raises(GramwayError, match=r"after 9 characters, at '5"):
+    with pytest.raises(GramwayError, match=r"at character 10, where it has '5"):
         preflight_on(Scripted()).prepare(continuing("", '{"name": 5', PERSON))
 
 

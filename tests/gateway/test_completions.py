@@ -99,6 +99,17 @@ def test_offsets_count_characters_through_the_prompt_and_the_answer(scripted):
         assert token.startswith("bytes:") or choice.text.startswith(token, offset)
 
 
+@pytest.mark.parametrize("stop", [None, "aaab"])
+def test_a_control_token_takes_no_room_in_the_text(scripted, stop):
+    bias = dict.fromkeys((START, ord("a"), IDS["é".encode()]), 30)
+    asked = {"logprobs": 0, "logit_bias": bias, "seed": 1, "max_tokens": 60, "temperature": 2}
+    (choice,) = complete(scripted, "x", stop=stop, **asked).choices
+    tokens, offsets = choice.logprobs.tokens, choice.logprobs.text_offset
+    assert "a" in tokens[tokens.index("<|start|>") :]
+    found = [offset for token, offset in zip(tokens, offsets, strict=True) if token == "a"]
+    assert found == [offset for offset, character in enumerate(choice.text) if character == "a"]
+
+
 @pytest.mark.parametrize("token", [EOT, 0xF0, START, IDS[b"<think>"], ord("\n")])
 def test_the_one_token_that_the_harness_drops_is_always_listed(scripted, token):
     """lm-evaluation-harness asks for one more token, and takes the last entry to be that one."""
@@ -115,6 +126,7 @@ def test_the_one_token_that_the_harness_drops_is_always_listed(scripted, token):
         ({"prompt": ""}, "invalid_request", "prompt"),
         ({"prompt": []}, "invalid_request", "prompt"),
         ({"prompt": [1, 99_999]}, "invalid_request", "prompt"),
+        ({"prompt": [[1], [99_999]]}, "invalid_request", "prompt[1]"),
         ({"prompt": [[1], [-1]]}, "invalid_request", "prompt[1][0]"),
         ({"prompt": ["a", "x" * 5000]}, "context_length_exceeded", "prompt[1]"),
         ({"prompt": ["a"] * 129, "n": 2}, "limit_exceeded", "prompt"),
@@ -134,7 +146,7 @@ def test_a_bad_request_is_refused_before_its_stream(scripted, fields, code, para
 
 
 def test_harmless_values_of_unsupported_fields_are_accepted(scripted):
-    assert len(complete(scripted, "a", suffix="", best_of=2, n=2, max_tokens=1).choices) == 2
+    assert len(complete(scripted, "a", suffix="", best_of="2", n=2, max_tokens=1).choices) == 2
 
 
 def test_several_echoed_prompts_survive_their_worker(fleet):
@@ -157,7 +169,7 @@ def test_a_model_with_no_chat_template_serves_completions_alone(fleet):
     assert tokenize(stack, content="a")["tokens"] == [ord("a")]
     assert stack.http.get("/v1/models/m").json()["capabilities"][0] == "completions"
     said = {"messages": [{"role": "user", "content": "hi"}]}
-    decision = {"state": "a", "questions": {"q": {"type": "noul"}}}
+    decision = {"state": "a", "questions": {"q": {"type": "noul", "instructions": "Is it?"}}}
     for path, body in (("/v1/messages", said), ("/tokenize", said), ("/v1/systemone", decision)):
         assert "no chat template" in stack.http.post(path, json=body).json()["error"]["message"]
 
@@ -192,6 +204,8 @@ def test_a_bad_request_for_tokens_is_refused(scripted):
     for fields in ({}, {"content": "a", "prompt": "a"}):
         assert "one of content" in tokenize(scripted, **fields)["error"]["message"]
     assert tokenize(scripted, content="a" * 1_000_001)["error"]["param"] == "content"
+    long = [{"role": "user", "content": "a" * 1_000_001}]
+    assert tokenize(scripted, messages=long)["error"]["code"] == "limit_exceeded"
     error = scripted.http.post("/detokenize", json={"tokens": [1, len(PIECES)]}).json()["error"]
     assert (error["code"], error["param"]) == ("invalid_request", "tokens")
 

@@ -3,7 +3,10 @@
 import asyncio
 import json
 import re
+import threading
 from base64 import b64encode
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from io import BytesIO
 
 import anthropic
@@ -13,7 +16,9 @@ from anthropic import Anthropic
 from PIL import Image
 
 from gramway_gateway import sse
+from tests.conftest import Stack
 from tests.support import examples, processes
+from tests.support.attachments import picture
 from tests.support.calling import BOTH, DIM, LOCK, UNMASKED, say
 
 TOOLS = [
@@ -255,6 +260,38 @@ def test_the_model_sees_images_and_pdfs_in_messages_and_in_results(client):
     assert "[0,0,0]" in seen(user([script, scan]))
     with pytest.raises(anthropic.BadRequestError, match=r"messages\[1\]\.content\[0\]"):
         seen(user([image | {"source": image["source"] | {"data": "AAAA"}}]))
+
+
+def test_images_come_from_listed_hosts_and_from_the_keys_own_uploads(thinker, tmp_path):
+    def seen(key, source):
+        content = [{"type": "text", "text": "say:"}, {"type": "image", "source": source}]
+        return texts(sdk(url, key).messages.create(**request(content)))
+
+    (tmp_path / "a.png").write_bytes(picture())
+    site = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    threading.Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
+    host = f"127.0.0.1:{site.server_port}"
+    flags = "--api-key", "ada", "--api-key", "bob", "--allow-media-host", host
+    with site, processes.gateway(thinker.redis, *flags) as (url, gateway):
+        files = Stack(url, gateway, key="ada").openai.files
+        file = {"type": "file", "file_id": files.create(file=picture(), purpose="vision").id}
+        link = {"type": "url", "url": f"http://{host}/a.png"}
+        assert seen("ada", file) == seen("bob", link) == ["[255,0,0]"]
+        with pytest.raises(anthropic.NotFoundError, match="There is no file"):
+            seen("bob", file)
+        with pytest.raises(anthropic.BadRequestError, match="--allow-media-host"):
+            sdk(thinker.url).messages.create(**request([{"type": "image", "source": link}]))
+        site.shutdown()
+
+
+def test_json_that_is_too_deep_for_a_prompt_is_refused(thinker):
+    call = {"type": "tool_use", "id": "t", "name": "f", "input": {"a": "DEEP"}}
+    in_history = request("a", {"role": "assistant", "content": [call]}, user("b"))
+    in_tool = request("a", tools=[{"name": "f", "input_schema": {"default": "DEEP"}}])
+    for asked in (in_history, in_tool):
+        body = json.dumps(asked).replace('"DEEP"', "[" * 600 + "]" * 600)
+        error = thinker.http.post("/v1/messages", content=body).json()["error"]
+        assert error["code"] == "limit_exceeded"
 
 
 def test_a_coding_agents_request_is_answered_and_told_what_was_left_out(client):

@@ -55,6 +55,18 @@ def test_messages_of_one_role_are_joined_and_results_follow_their_calls():
     )
 
 
+def test_a_start_and_the_rest_that_the_model_wrote_are_one_text():
+    asked = job(said(("user", "Days?"), ("assistant", "Wednes"), ("assistant", [text("day, Th")])))
+    assert asked.given == "Wednesday, Th"
+
+
+def test_a_wrong_enum_value_in_a_result_is_answered_with_the_right_ones():
+    wrong = result([IMAGE | {"source": {"type": "path"}}])
+    with pytest.raises(GramwayError, match='must be "base64", "content", "file"') as refusal:
+        job(said(("assistant", [CALL]), ("user", [wrong])))
+    assert refusal.value.param == "messages[1].content[0].content[0].source.type"
+
+
 def test_a_system_message_for_one_turn_is_shown_until_the_users_next():
     once = {"role": "system", "content": "Once", "clear_at": "next_user_message"}
     asked = [{"role": "user", "content": "a"}, once]

@@ -2,12 +2,15 @@
 
 import codecs
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from msgspec import Struct
 
 from gramway.protocol import Logprob
 
 LOWEST = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks.
+
+_Decoder = codecs.getincrementaldecoder("utf-8")  # A token may be a part of a character.
 
 
 class Logprobs(Struct):
@@ -22,18 +25,22 @@ class Logprobs(Struct):
 
 
 class Offsets:
-    """Counts the characters in a run of tokens, some of which may be parts of one."""
+    """Finds an answer's tokens in its text. Control tokens are not in it, and take no room."""
 
     def __init__(self, start: int = 0) -> None:
-        self.characters = start
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._offset, self._unmatched = start, ""
+        self._decoder = _Decoder(errors="replace")
 
-    def of(self, entries: Iterable[Logprob]) -> list[int]:
-        """Where each of these further tokens begins."""
-        offsets = []
+    def of(self, entries: Iterable[Logprob], text: str) -> list[int]:
+        """Where each of these further tokens begins. `text` is the further text."""
+        offsets, self._unmatched = [], self._unmatched + text
         for entry in entries:
-            offsets.append(self.characters)
-            self.characters += len(self._decoder.decode(entry.piece))
+            offsets.append(self._offset)
+            before = self._decoder.getstate()
+            if self._unmatched.startswith(own := self._decoder.decode(entry.piece)):
+                self._offset, self._unmatched = self._offset + len(own), self._unmatched[len(own) :]
+            else:
+                self._decoder.setstate(before)
         return offsets
 
 
@@ -45,8 +52,9 @@ def spelled(entries: Sequence[Logprob], offsets: list[int]) -> Logprobs:
 
 def of_prompt(entries: Sequence[Logprob], text: str) -> Logprobs:
     """The tokenizer may have put a token or a space before the text. Those take no room in it."""
-    starts = (offsets := Offsets()).of(entries)
-    added = max(offsets.characters - len(text), 0)
+    decode = _Decoder(errors="replace").decode
+    *starts, end = accumulate((len(decode(entry.piece)) for entry in entries), initial=0)
+    added = max(end - len(text), 0)
     logprobs = spelled(entries, [max(start - added, 0) for start in starts])
     logprobs.token_logprobs[0] = logprobs.top_logprobs[0] = None
     return logprobs

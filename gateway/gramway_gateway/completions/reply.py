@@ -57,6 +57,7 @@ async def _parts(ticket: Ticket, job: Complete) -> AsyncIterator[Choice | Usage]
     """The choices' parts as they come, then the last part of each in order, and then the usage."""
     offsets = [Offsets() for _ in range(len(job.prompts) * job.n)]
     confidences = [Confidences(job.confidence) for _ in offsets]
+    wants_logprobs = job.top_logprobs is not None
     while isinstance(event := await ticket.next(), Step):
         text, entries = "".join(delta.text for delta in event.deltas), event.logprobs
         if event.echo:
@@ -67,8 +68,8 @@ async def _parts(ticket: Ticket, job: Complete) -> AsyncIterator[Choice | Usage]
             continue
         confidences[event.choice].add(event)
         if text or entries:
-            logprobs = spelled(entries, offsets[event.choice].of(entries)) if entries else None
-            yield Choice(event.choice, text, logprobs)
+            starts = offsets[event.choice].of(entries, text) if wants_logprobs else []
+            yield Choice(event.choice, text, spelled(entries, starts) if entries else None)
     assert isinstance(event, Finished)
     for index, reason in enumerate(event.reasons):
         yield Choice(index, "", None, reason, **confidences[index].fields())

@@ -42,8 +42,8 @@ class CompletionRequest(Generating, kw_only=True):
     logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
     # Refused, unless they ask for nothing. The last three are vLLM's.
     suffix: Any = None
-    best_of: Any = None
-    add_special_tokens: Any = None
+    best_of: int | None = None
+    add_special_tokens: bool | None = None
     prompt_logprobs: Any = None
     truncate_prompt_tokens: Any = None
 

@@ -123,6 +123,8 @@ def _nested_parts(raw: Raw, place: str, types: Collection[str]) -> Iterator[Part
     try:
         content = _CONTENT.decode(raw or b"null")
     except (msgspec.DecodeError, RecursionError) as error:
+        if refusal := enums.explained(error, bytes(raw), list[Block], place):
+            raise refusal from None
         raise invalid(place, f"must be a string or a list of blocks. {str(error)[:200]}") from None
     for own, block in placed(content, place, types):
         yield from block.parts(own)

@@ -78,7 +78,8 @@ class Conversation:
                 thoughts.append(thought)
             else:  # It was encrypted by Anthropic.
                 self.ignored.append(place)
-        return Turn("assistant", "\n".join(texts), None, "\n\n".join(thoughts), tuple(calls))
+        # Nothing goes between texts: a start that the caller gave may end in the middle of a word.
+        return Turn("assistant", "".join(texts), None, "\n\n".join(thoughts), tuple(calls))
 
 
 def _results_and_turn(role: Role, blocks: list[Placed]) -> Iterator[Turn]:

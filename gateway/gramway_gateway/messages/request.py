@@ -81,8 +81,8 @@ class MessagesRequest(Generating, kw_only=True, dict=True):
     thread: Any = None
     mcp_servers: Any = None
     resumption: Any = None
-    n: Any = None
-    logprobs: Any = None
+    n: int | None = None
+    logprobs: bool | None = None
     # Accepted, since they can't change the answer.
     metadata: Any = None
     cache_control: Any = None

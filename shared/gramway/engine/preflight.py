@@ -45,6 +45,8 @@ class Preflight:
         context = min(self._context, job.context or self._context)
         floor = sum(1 + self._vocabulary.fewest_tokens(turn.text) for turn in job.turns)
         _fit(floor, context, "at least ")
+        if isinstance(job.prompt, tuple):
+            _fit(len(job.prompt), context)
         parts = self._render(job)
         text = "".join(part for part in parts if isinstance(part, str))
         _fit(self._vocabulary.fewest_tokens(text), context, "at least ")

@@ -23,7 +23,7 @@ def plan_each(job: Complete, plan: Callable[[Complete], Plan], slots: int) -> Pl
         try:
             plans.append(plan(replace(job, prompt=prompt)))
         except GramwayError as error:
-            if error.param != "turns" or len(job.prompts) == 1:
+            if error.param not in ("turns", "prompt") or len(job.prompts) == 1:
                 raise
             place = f"prompt[{index}]"
             raise GramwayError(error.code, f"{place}: {error.message}", place) from None

@@ -9,6 +9,8 @@ from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Embed
 
+MOST_CHARACTERS = 256  # Of one text, for each token of the context.
+
 _OWN_TOKENS = " They must come from its own tokenizer. If your client made them, have it send text."
 
 
@@ -26,12 +28,14 @@ def tokens_of(job: Embed, model: Embedder) -> list[Sequence[int]]:
         else:
             check_ids(given, model.vocabulary, place, _OWN_TOKENS)
             tokens, is_whole = list(given), True
-        if len(tokens) > room and not job.truncate:
-            count = f"{len(tokens) + context - room:,}" if is_whole else "far more"
+        fits = is_whole and len(tokens) <= room
+        if not (fits or job.truncate):
+            count = len(tokens) + context - room
+            size = f"{count:,}" if is_whole else f"{len(given):,} characters"
             raise GramwayError(
                 Code.CONTEXT_LENGTH_EXCEEDED,
                 f"This model's maximum context length is {context:,} tokens, and {place} has "
-                f'{count}. Split it, or send "truncate": true to embed only its start.',
+                f'{size}. Split it, or send "truncate": true to embed only its start.',
                 place,
             )
         if not (whole := (*opening, *tokens[:room], *closing)):
@@ -41,12 +45,13 @@ def tokens_of(job: Embed, model: Embedder) -> list[Sequence[int]]:
 
 
 def _first_tokens(vocabulary: Vocabulary, text: str, wanted: int) -> tuple[list[int], bool]:
-    """All of a text's tokens, or else well over `wanted`. Also returns whether they are all.
+    """All of a text's tokens, or else those of its start. Also returns whether they are all.
 
-    So a huge text is not tokenized whole. Its length alone says nothing, since these tokenizers
-    drop whitespace and make one token of a long unknown word.
+    A huge text is never tokenized whole, which could take gigabytes. But the start may have to be
+    long, since these tokenizers drop whitespace and make one token of a long unknown word.
     """
-    length = 32 * wanted
-    while len(tokens := vocabulary.encode(text[:length])) <= 4 * wanted and length < len(text):
-        length *= 4
+    for length in (32 * wanted, MOST_CHARACTERS * wanted):
+        tokens = vocabulary.encode(text[:length])
+        if length >= len(text) or len(tokens) > 4 * wanted:
+            break
     return tokens, length >= len(text)

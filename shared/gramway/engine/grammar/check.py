@@ -30,9 +30,9 @@ def begun_with(compiled: Compiled, text: str, seconds: float) -> Compiled:
     if offset < len(text):
         raise GramwayError(
             Code.INVALID_REQUEST,
-            f"The message to continue stops fitting the constraint after {offset:,} characters, "
-            f"at {text[offset : offset + 20]!r}. JSON must have its properties in the schema's "
-            "order, and one space after each colon and comma.",
+            f"The message to continue stops fitting the constraint at character {offset + 1:,}, "
+            f"where it has {text[offset : offset + 20]!r}. JSON must have its properties in the "
+            "schema's order, and one space after each colon and comma.",
             "turns",
         )
     return replace(compiled, given=tuple(taken))

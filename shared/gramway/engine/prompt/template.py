@@ -39,7 +39,11 @@ class ChatTemplate:
         turns = showing(job.constraint, job.turns) if shown else job.turns
         arguments = self.dialect.switches.variables(job.effort) | job.template_arguments
         tools = job.tools.offered if job.tools else ()
-        return self.render(turns, arguments, tools, continues=job.continues)
+        try:
+            return self.render(turns, arguments, tools, continues=job.continues)
+        except RecursionError:
+            message = "A tool's schema, or the arguments of an earlier call, are nested too deeply."
+            raise GramwayError(Code.LIMIT_EXCEEDED, message, "turns") from None
 
     def render(
         self,
