@@ -39,6 +39,7 @@ from gramway.protocol import (
     Decided,
     Describe,
     Finished,
+    FinishReason,
     Generate,
     Immediate,
     Job,
@@ -153,7 +154,8 @@ class LanguageService:
             await self._run(echo.tasks(), publish, [])
             publish(echo.step())
         if job.max_tokens == 0:
-            return Finished(("length",) * job.n, Usage(len(prompt), 0))
+            reason: FinishReason = "length"
+            return Finished((reason,) * job.n, Usage(len(prompt), 0))
         written = [step for step in earlier if not step.echo]
         finished = await self._generate(job, sequences, publish, written)
         if job.echo and job.top_logprobs is not None:  # The cache held only what the echo computed.
