@@ -59,7 +59,7 @@ _GUARDED = (
 
 def serve(settings: Settings, tracing: TracerProvider) -> None:
     redis = connect(settings.store or settings.redis)
-    client = Client(settings.redis, settings.worker_wait)
+    client = Client(settings.redis, settings.worker_wait, settings.max_queue_bytes)
     gateway = Gateway(
         settings,
         client,

@@ -12,6 +12,7 @@ from gramway.errors import GramwayError
 from gramway.protocol import Decide, Event, Generate, Job
 from gramway_gateway.media.reader import Reader, Uploads
 from gramway_gateway.observing import Observation
+from gramway_gateway.prefixes import prefix_of
 from gramway_gateway.routing import Route, Routed
 from gramway_gateway.settings import Rules
 
@@ -56,10 +57,11 @@ class Exchange:
         seconds = min(rules.deadline, body.deadline or rules.deadline) - self.attachments.seconds
         bulk = caller.flex or body.service_tier == "flex"
         queued = job, route.model, route.pin, caller, rules.max_queue, seconds, bulk, live
-        order, watcher = Order(*queued), None
+        prefix = prefix_of(job, caller.owner, body.prompt_cache_key)
+        order, watcher = Order(*queued, prefix=prefix), None
         if self.observation:
             watcher = self.observation.watch(job, route.model)
-            order = Order(*queued, self.observation.id, watcher.trace)
+            order = Order(*queued, self.observation.id, watcher.trace, prefix)
         return await self.held.enter_async_context(self.dispatcher.submit(order, watcher))
 
 

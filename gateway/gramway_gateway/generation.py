@@ -103,7 +103,6 @@ class Generating(Tooled, kw_only=True):
     # Accepted, since they can't change the answer.
     user: Any = None
     safety_identifier: Any = None
-    prompt_cache_key: Any = None
     prompt_cache_options: Any = None
     prompt_cache_retention: Any = None
 

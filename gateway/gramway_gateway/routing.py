@@ -1,7 +1,7 @@
 """Choose the workers that may take a request, and say which answered it."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct
 
@@ -80,6 +80,7 @@ class Routed(Struct, kw_only=True):
     weights: str | None = None
     service_tier: str | None = None
     deadline: Annotated[float, Meta(gt=0)] | None = None  # Seconds.
+    prompt_cache_key: Any = None  # Requests that share one prefer the same worker.
 
     def route(self, workers: list[WorkerInfo], proposer: str = "") -> Route:
         if not workers:

@@ -39,6 +39,7 @@ class Settings:
     key_rate: int
     key_concurrency: int
     max_queue: int
+    max_queue_bytes: int
     deadline: float
     worker_wait: float
     drain_seconds: float

@@ -39,6 +39,7 @@ class Order:
     live: bool = False  # If not, its steps come at its end.
     id: str = field(default_factory=lambda: uuid4().hex)
     trace: dict[str, str] = field(default_factory=dict)  # The parent of a worker's spans.
+    prefix: str = ""  # The same for jobs whose prompts are likely to begin alike.
 
 
 class Ticket(Protocol):

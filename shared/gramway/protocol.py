@@ -3,7 +3,7 @@
 A job's events are `Accepted`, `Started`, any number of `Step`s, and one terminal event: `Finished`
 or `Failed`. Decisions and embeddings have no steps, and end in `Decided` and `Embedded`. A job that
 is refused has only `Failed`. One that needs no pass of the model has only its result, such as
-`Checked` or `Counted`. When another worker takes a job over, it repeats `Accepted` or `Started`,
+`Checked` or `Counted`. When another worker takes a job over, it repeats `Started`,
 and goes on from the steps before.
 """
 
@@ -414,6 +414,7 @@ Event = Accepted | Started | Step | Finished | Decided | Embedded | Immediate | 
 class Load(Message, frozen=True):
     slots: int = 0  # Those in use, and the tokens that they hold.
     tokens: int = 0
+    seconds_per_token: float = 0  # To read a prompt, at the best rate so far. Zero until known.
 
 
 class SamplingDefaults(Message, frozen=True):

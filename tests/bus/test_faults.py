@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from io import BytesIO
@@ -19,11 +20,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from gramway.bus.scripts import DEATH
 from tests.conftest import Stack
 from tests.support import processes
 from tests.support.deciding import TEAM
 from tests.support.fleet import LONG, begun
-from tests.support.jobs import decoding, job_keys, send
+from tests.support.jobs import decoding, job_keys, marks, send
 from tests.support.processes import until
 
 
@@ -41,9 +43,7 @@ def test_another_worker_goes_on_with_the_same_text(fleet, uninterrupted, number)
         os.kill(first.pid, number)
         fleet.worker()
         if number == signal.SIGSTOP:  # It wakes while the other writes.
-            until(
-                lambda: any(fleet.keys.hget(k, "lapses") for k in fleet.keys.keys("gramway:job:*"))
-            )
+            until(lambda: any(marks(fleet.keys)))
             os.kill(first.pid, signal.SIGCONT)
         assert text() == whole.result().choices[0].message.content == uninterrupted
     until(lambda: not job_keys(fleet.keys), 20)
@@ -88,11 +88,50 @@ def test_a_decision_survives_its_worker(fleet, scripted):
         assert reply.result().json()["answers"] == expected["answers"]
 
 
-def test_a_job_that_has_killed_two_workers_spares_the_third(fleet):
-    stack, workers = fleet.gateway(), [fleet.worker() for _ in range(3)]
-    assert stack.post("fatal:").json()["error"]["code"] == "worker_lost"
-    assert sorted(worker.is_alive() for worker in workers) == [False, False, True]
-    assert stack.chat("say:a").choices[0].message.content == "a"
+def test_a_killed_worker_is_missed_by_its_connection_and_not_by_its_lease(fleet):
+    stack, worker = fleet.gateway(), fleet.worker()
+    with begun(stack):
+        (job,) = fleet.keys.keys("gramway:job:*")
+        os.kill(worker.pid, signal.SIGSTOP)
+        fleet.keys.hset(job, "lease", 2**50)
+        worker.kill()
+        until(lambda: marks(fleet.keys) == [DEATH], 30)
+        assert stack.http.get("/v1/status").json()["workers"] == []
+
+
+def test_a_job_that_kills_its_workers_fails_alone_after_three(fleet, uninterrupted):
+    stack, workers = fleet.gateway(), [fleet.worker(slots=4)]
+    with begun(stack) as one, begun(stack) as another, ThreadPoolExecutor() as pool:
+        fatal = pool.submit(stack.post, "fatal:")
+        # One worker at a time, so that all three jobs meet on each.
+        while until(lambda: not workers[-1].is_alive() or fatal.done()) and len(workers) < 4:
+            workers.append(processes.start_scripted_worker(fleet.url, "m", slots=4))
+            fleet.callback(workers[-1].kill)
+        assert fatal.result().json()["error"]["code"] == "worker_lost"
+        assert one() == another() == uninterrupted
+    assert [worker.is_alive() for worker in workers] == [False, False, False, True]
+
+
+def test_a_long_answer_outlives_any_number_of_workers(fleet):
+    stack, worker = fleet.gateway(), fleet.worker()
+    with send(stack, stream=True):
+        for _ in range(3):
+            until(lambda: decoding(fleet.keys) and marks(fleet.keys) == [0])
+            worker.kill()
+            until(lambda: marks(fleet.keys) == [DEATH])
+            worker = fleet.worker()
+
+
+def test_redis_dropping_every_subscriber_is_nobodys_death(fleet, uninterrupted):
+    stack, _ = fleet.gateway(), fleet.worker()
+    with begun(stack) as text:
+        (job,) = fleet.keys.keys("gramway:job:*")
+        attempt = fleet.keys.hget(job, "attempt")
+        for _ in range(10):
+            fleet.keys.client_kill_filter(_type="pubsub")
+            time.sleep(0.1)
+        assert fleet.keys.hget(job, "attempt") == attempt
+        assert text() == uninterrupted
 
 
 def test_with_no_worker_left_a_request_waits_and_then_fails(fleet):
@@ -135,7 +174,7 @@ def test_a_killed_gateways_jobs_stop_and_another_gateway_serves_on(fleet):
         until(lambda: decoding(fleet.keys) == 2)
         doomed.process.kill()
         assert other.chat("say:a").choices[0].message.content == "a"
-        until(lambda: not fleet.keys.keys("gramway:job:*"), 60)
+        assert len(fleet.keys.keys("gramway:job:*")) >= 2  # So it did not wait for them to expire.
         assert all(fleet.keys.ttl(key) != -1 for key in job_keys(fleet.keys))
 
 
@@ -165,6 +204,8 @@ def test_a_stream_outlasts_a_frozen_redis(fleet, uninterrupted):
             assert "does not answer" in stack.http.get("/ready").text
         finally:
             fleet.server.send_signal(signal.SIGCONT)
+        time.sleep(0.7)  # For the gateway to look at its job.
+        assert marks(fleet.keys) == [0]
         assert text() == uninterrupted
 
 
@@ -247,7 +288,12 @@ def test_redis_over_tls_with_an_acl_user_and_no_secret_in_any_message(fleet, tmp
         refused = fleet.gateway(stderr=log).http.get("/ready")
         assert (refused.status_code, "password" in refused.text) == (503, True)
         fleet.url = url.replace("SECRET", "hunter2")
-        stack, _ = fleet.gateway(stderr=log), fleet.worker()
+        stack, first = fleet.gateway(stderr=log), fleet.worker()
+        with begun(stack) as text:
+            first.kill()
+            until(lambda: marks(fleet.keys) == [DEATH])
+            fleet.worker()
+            assert len(text()) == 150
         assert stack.openai.responses.create(input="say:a").output_text == "a"
     assert "hunter" not in refused.text + (tmp_path / "log").read_text()
 

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from gramway import protocol
 from gramway.bus.connection import connect
+from gramway.bus.presence import Presence
 from gramway.bus.records import Records
 from gramway.cli import main
 from gramway.dispatch import Caller, Order
@@ -75,22 +76,23 @@ def test_a_stream_flows_while_other_constraints_compile(scripted, store):
 def test_a_job_that_waits_for_room_is_held_by_no_worker_and_every_key_expires(scripted, store):
     async def hand_over():
         async with connect(scripted.redis) as client:
-            records, job = Records(client), protocol.Check(protocol.Regex("a"), ())
-            await records.create(Order(job, "x", "", Caller("o", rate=60), 9, 9, id="j"), "c")
-            lease = await records.claim("j:1:")
+            records, job = Records(client, Presence(client, "c")), protocol.Describe()
+            await records.create(Order(job, "x", "", Caller("o", rate=60), 9, 9, id="j"), b"job")
+            lease = await records.claim(store.hget("gramway:job:j", "entry").decode(), "w")
             await records.append([(lease, 1, protocol.Accepted())])
             assert await records.keep(["j"]) == [("held", 1, 0)]
-            await records.requeue(lease, "decode")
+            await records.pass_on(lease, "decode", 0, 0)
+            entry = store.hget("gramway:job:j", "entry")
             assert await records.keep(["j"]) == [("queued", 1, 0)]
             store.delete("gramway:decode:x")  # As when a claim fails.
             assert await records.keep(["j"]) == [("queued", 1, 0)]
             assert store.zcard("gramway:decode:x") == 1
-            store.delete("arq:job:j:2:")
+            store.delete(b"arq:job:" + entry)
             assert [key for key in store.keys() if store.ttl(key) == -1] == []  # noqa: SIM118
             assert await records.append([(lease, 2, protocol.Accepted())]) == [False]
             await records.withdraw("j")
-            await records.requeue(lease, "decode")  # Nobody waits for it now.
-            assert set(job_keys(store)) <= {b"gramway:rate:o"}
+            await records.hand_over(lease)  # Nobody waits for it now.
+            assert set(job_keys(store)) <= {b"gramway:rate:o", b"gramway:decode:x:turns:0:o"}
 
     asyncio.run(hand_over())
 

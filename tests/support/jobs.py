@@ -23,4 +23,12 @@ def decoding(store):
 
 
 def job_keys(store):
-    return [key for key in store.keys() if not key.startswith(b"gramway:worker")]  # noqa: SIM118
+    """All keys but those about the fleet itself."""
+    kinds = "worker", "gateway", "pulse", "doubt", "trial", "prefixes", "used"
+    others = tuple(f"gramway:{kind}".encode() for kind in kinds)
+    return [key for key in store.keys() if not key.startswith(others)]  # noqa: SIM118
+
+
+def marks(store):
+    """Those against each open job, for the workers that it has lost."""
+    return [int(store.hget(key, "marks") or 0) for key in store.keys("gramway:job:*")]

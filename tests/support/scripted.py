@@ -94,6 +94,7 @@ class Scripted:
     vocabulary = VOCABULARY
     chat_template = TEMPLATE
     drafter = None
+    seconds_per_token = 0
     description = Description("scripted", "0123456789abcdef", "a script", "CPU")
 
     def __init__(self, slots=2, context=1024, batch=64, truncates=True, kv_tokens=None):
@@ -121,6 +122,8 @@ class Scripted:
         self.fullest = max(self.fullest, sum(map(len, self.slots)))
         if any(b"slow:" in spell(self.slots[chunk.slot], self.vocabulary) for chunk in chunks):
             time.sleep(0.02)
+        if self.seconds_per_token:
+            time.sleep(self.seconds_per_token * sum(len(chunk.tokens) for chunk in chunks))
         return results
 
     def logits(self, tokens):

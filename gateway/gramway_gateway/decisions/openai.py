@@ -111,7 +111,6 @@ class DecisionRequest(Deciding, kw_only=True):
     input: str | list[Item]
     questions: list[Predicate | Choice | Score]
     # Accepted, since they can't change the answer.
-    prompt_cache_key: Any = None
     prompt_cache_options: Any = None
     safety_identifier: Any = None
 

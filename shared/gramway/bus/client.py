@@ -2,41 +2,53 @@
 
 import asyncio
 import logging
+import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from uuid import uuid4
 
-from gramway.bus.connection import FAULTS, connect, listen, reaching
+from gramway import protocol
+from gramway.bus.connection import FAULTS, connect, reaching
+from gramway.bus.presence import Presence
 from gramway.bus.records import PUSHED, Records
 from gramway.bus.registry import Registry
 from gramway.bus.ticket import LOST, Ticket
 from gramway.dispatch import LATE, Order, Watcher
-from gramway.errors import Code, GramwayError
+from gramway.errors import BusyError, Code, GramwayError
 from gramway.protocol import Failed, WorkerInfo
 
 WATCH = 0.5
+ROLL_CALL = 0.1  # While jobs are open, a worker's death is noticed within so many seconds.
+AT_A_TIME = 500  # Jobs in one script, so that Redis is never busy for long.
 QUIET_TURNS = 8  # A job that only waits is looked at once in so many turns.
 OUTAGE = 10.0  # Seconds for which open jobs outlast Redis. Their records last a little longer.
 
 _FATES = {
     "gone": LOST,
     "lost": Failed(
-        Code.WORKER_LOST, "Two workers stopped while they had this request, so no third will try."
+        Code.WORKER_LOST,
+        "Several workers stopped while they had this request, and the last had no other. "
+        "It is the likely cause, so no more will try.",
     ),
 }
 _STOPPING = Failed(Code.SHUTTING_DOWN, "The gateway is stopping. Try again.")
 _STRANDED = Failed(Code.NO_WORKER, "No worker came for this request (--worker-wait). Start one.")
+_TOO_LARGE = "The open requests are too large together (--max-queue-bytes). Try again."
 
 log = logging.getLogger(__name__)
 
 
 class Client:
-    def __init__(self, url: str, worker_wait: float = 0) -> None:
+    def __init__(self, url: str, worker_wait: float = 0, most_bytes: int = sys.maxsize) -> None:
+        """`most_bytes` bounds the open jobs together, which Redis holds."""
         self._redis, self._worker_wait = connect(url), worker_wait
-        self._records, self._registry = Records(self._redis), Registry(self._redis)
-        self._channel = f"gramway:gateway:{uuid4().hex}"
+        self._most_bytes, self._bytes = most_bytes, 0
+        self._presence = presence = Presence(self._redis, f"gramway:gateway:{uuid4().hex}")
+        self._records = Records(self._redis, presence)
+        self._registry = Registry(self._redis, presence)
+        self._roll: set[bytes] = set()  # The workers at the last roll call.
         self._tickets: dict[str, Ticket] = {}
         self._seen: dict[str, tuple[float, WorkerInfo]] = {}
         self._stopping = False
@@ -47,7 +59,7 @@ class Client:
     async def running(self) -> AsyncIterator[None]:
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(listen(self._redis, self._channel, self._hear)),
+                group.create_task(self._presence.hold(self._hear)),
                 group.create_task(self._watch()),
             ]
             yield
@@ -76,11 +88,17 @@ class Client:
 
     @asynccontextmanager
     async def submit(self, order: Order, watcher: Watcher | None = None) -> AsyncIterator[Ticket]:
-        ticket = Ticket(self._records, order, watcher)
+        job, ticket = protocol.encode(order.job), Ticket(self._records, order, watcher)
+        # Bulk work leaves a quarter of the room to the rest, and one job alone always fits.
+        room = self._most_bytes - self._most_bytes // 4 * order.bulk - self._bytes
+        if (size := len(job)) > room and self._bytes:
+            raise BusyError(Code.QUEUE_FULL, _TOO_LARGE, 1)
+        self._bytes += size
         self._tickets[ticket.id] = ticket  # Its first event may come before Redis's reply does.
         try:
             with reaching():
-                await self._records.create(order, self._channel)
+                await self._records.create(order, job)
+            del job
             ticket.made = True
             yield ticket
         except GramwayError as error:
@@ -88,6 +106,7 @@ class Client:
                 self._tickets.pop(ticket.id, None)  # Or it would wait for Redis again.
             raise
         finally:
+            self._bytes -= size
             await self._withdraw(ticket)
 
     def end_all(self) -> None:
@@ -107,16 +126,15 @@ class Client:
                 ticket.offer(entry)
 
     async def _watch(self) -> None:
-        reached, failing = time.monotonic(), False
+        reached, urgent = time.monotonic(), False
         for turn in count():
             try:
-                if failing:  # No worker could renew its leases either, so give them time to.
-                    await self.workers()
-                    await asyncio.sleep(2 * WATCH)
-                await self._look(every=failing or turn % QUIET_TURNS == 0)
-                reached, failing = time.monotonic(), False
+                await self._look(every=urgent or turn % QUIET_TURNS == 0)
+                reached = time.monotonic()
+                urgent = await self._wait_for_a_death()
+                continue
             except GramwayError as error:
-                failing, self.depths = True, None
+                urgent, self.depths = True, None
                 if time.monotonic() - reached > OUTAGE:
                     for ticket in self._tickets.values():
                         ticket.end(Failed.of(error))
@@ -124,16 +142,23 @@ class Client:
                 log.exception("Watching the jobs failed")
             await asyncio.sleep(WATCH)
 
+    async def _wait_for_a_death(self) -> bool:
+        """Returns whether a worker has gone, after at most `WATCH` seconds."""
+        for turn in range(round(WATCH / ROLL_CALL)):
+            if self._tickets or not turn:
+                with reaching():
+                    before, self._roll = self._roll, await self._registry.call_roll()
+                if before - self._roll:
+                    return True
+            await asyncio.sleep(ROLL_CALL)
+        return False
+
     async def _look(self, *, every: bool) -> None:
         """Keep the open jobs alive, move those whose worker died, and make up for lost pushes."""
         served = {(worker.model, pin) for worker in await self.workers() for pin in worker.pins}
         due = [t for t in self._tickets.values() if t.made and (every or t.state != "queued")]
-        with reaching():
-            found = await self._records.keep([ticket.id for ticket in due]) if due else []
-        for ticket, standing in zip(due, found, strict=True):
-            ticket.observe(standing)
-            if standing.state in _FATES:
-                ticket.end(_FATES[standing.state])
+        for first in range(0, len(due), AT_A_TIME):
+            await self._keep(due[first : first + AT_A_TIME])
         now = time.monotonic()
         for ticket in list(self._tickets.values()):
             if ticket.state != "queued" or (ticket.model, ticket.pin) in served:
@@ -145,3 +170,11 @@ class Client:
             if ticket.fate and ticket.made:  # Its reader may be too slow to notice.
                 await self._withdraw(ticket)
         await self.waiting()
+
+    async def _keep(self, tickets: list[Ticket]) -> None:
+        with reaching():
+            found = await self._records.keep([ticket.id for ticket in tickets])
+        for ticket, standing in zip(tickets, found, strict=True):
+            ticket.observe(standing)
+            if standing.state in _FATES:
+                ticket.end(_FATES[standing.state])

@@ -10,7 +10,7 @@ import msgspec
 from arq import ArqRedis
 from redis import RedisError
 from redis.asyncio import ConnectionPool
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 from redis.backoff import NoBackoff
@@ -21,6 +21,7 @@ from gramway.errors import Code, GramwayError, SetupError
 TIMEOUT = 4.0
 RETRY = 0.5
 AT_ONCE = 64  # Commands, each of which takes a connection.
+KEPT, IDLE = 4, 10.0  # So many idle connections stay open, some seconds after a burst.
 FAULTS = (RedisError, OSError)
 
 _OPTIONS: dict[str, Any] = {
@@ -37,10 +38,26 @@ class _Redis(ArqRedis):
     def __init__(self, pool: ConnectionPool) -> None:
         super().__init__(pool, msgspec.msgpack.encode, msgspec.msgpack.decode)
         self._room = asyncio.Semaphore(AT_ONCE)
+        self._trimming: asyncio.Task[None] | None = None
 
     async def execute_command(self, *arguments: Any, **options: Any) -> Any:
         async with asyncio.timeout(TIMEOUT), self._room:
-            return await super().execute_command(*arguments, **options)  # type: ignore[no-untyped-call]
+            try:
+                return await super().execute_command(*arguments, **options)  # type: ignore[no-untyped-call]
+            finally:
+                if not self._trimming and len(self._idle_connections) > KEPT:
+                    self._trimming = asyncio.create_task(self._trim())
+
+    @property
+    def _idle_connections(self) -> list[AbstractConnection]:
+        """The longest unused first. redis-py has no public way to close only some."""
+        return self.connection_pool._available_connections
+
+    async def _trim(self) -> None:
+        await asyncio.sleep(IDLE)
+        while len(idle := self._idle_connections) > KEPT:
+            await idle.pop(0).disconnect(nowait=True)
+        self._trimming = None
 
 
 def connect(url: str) -> ArqRedis:
@@ -90,7 +107,12 @@ def reaching() -> Iterator[None]:
         raise GramwayError(Code.QUEUE_UNAVAILABLE, message) from None
 
 
-async def listen(redis: ArqRedis, channel: str, hear: Callable[[bytes], None]) -> None:
+async def listen(
+    redis: ArqRedis,
+    channel: str,
+    hear: Callable[[bytes], None],
+    on_subscribe: Callable[[], None] = lambda: None,
+) -> None:
     """Pass on each message, for ever. Some may be lost."""
     while True:
         try:
@@ -103,5 +125,7 @@ async def listen(redis: ArqRedis, channel: str, hear: Callable[[bytes], None]) -
                         await pubsub.ping()
                     elif message["type"] == "message":
                         hear(message["data"])
+                    elif message["type"] == "subscribe":
+                        on_subscribe()
         except FAULTS:
             await asyncio.sleep(RETRY)

@@ -1,12 +1,13 @@
 """All use of arq.
 
-A model's jobs pass two stages. Any of its workers takes a job's preflight at once; the job then
-waits in the decode queue for one with room. arq carries only ids, so it never logs a prompt.
+Any of a model's workers takes a job's preflight at once. The job then waits in the decode queue for
+one with room. Before that, if its constraint is new and the worker is busy compiling others, it
+waits in the compile queue. arq carries only ids, so it never logs a prompt.
 """
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Literal
@@ -17,56 +18,92 @@ from arq.constants import job_key_prefix, retry_key_prefix
 from arq.jobs import serialize_job
 
 from gramway.bus.connection import FAULTS, RETRY, TIMEOUT, listen
+from gramway.bus.presence import PRESENCE
+from gramway.protocol import WorkerInfo
 
 POLL = 0.5
 BULK_TURN = 8  # While both kinds wait, one job in this many is bulk work.
 _FOREVER = timedelta(days=30)
 
-Stage = Literal["preflight", "decode"]
+Stage = Literal["preflight", "compile", "decode"]
 
-# What arq's enqueue_job does and undoes, for scripts that change a job's record in the same step.
-# arq starts a job once its score is past by the worker's clock, and these are years old on any.
-# Those of bulk work are above zero, and the others below.
+SUSPECT = "!"  # In place of a worker's id: the job may have killed workers, so it must run alone.
+TRIAL_MS = 3_000  # For so long after one worker has cleared its slots for a suspect, no other does.
+
+# An entry is "id:attempt:worker:until:pin". Until that time, only that worker may take it.
+#
+# `enqueue` and `dequeue` are what arq's enqueue_job does and undoes, for scripts that change a
+# job's record in the same step. A score is a turn. A job's turn is one after that of its owner's
+# last waiting job, or else one after the queue's first, so owners go round. arq reads a score as a
+# time, and these are years past by any clock. Those of bulk work are above zero, the others below.
 QUEUEING = f"""
-local function enqueue(queue, entry, call, created, bulk)
+local function turns(queue, owner, bulk) return queue .. ':turns:' .. bulk .. ':' .. owner end
+local function first_turn(queue, bulk)
+  local from, to = unpack(bulk == '1' and {{0, '+inf'}} or {{'-inf', 0}})
+  local found = redis.call('ZRANGE', queue, from, to, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
+  return tonumber(found[2]) or (bulk == '1' and 1e11 or -1e12)
+end
+local function last_turn(queue, own)
+  while true do
+    local entry = redis.call('ZRANGE', own, -1, -1)[1]
+    local turn = entry and redis.call('ZSCORE', queue, entry)
+    if turn or not entry then return tonumber(turn) or -math.huge end
+    redis.call('ZREM', own, entry)
+  end
+end
+local function enqueue(queue, entry, call, owner, bulk, goes_first)
+  local own, first = turns(queue, owner, bulk), first_turn(queue, bulk)
+  local turn = goes_first and first - 1 or math.max(first, last_turn(queue, own)) + 1
+  redis.call('ZREMRANGEBYSCORE', own, '-inf', first - 1)  -- Those that expired in the queue.
   redis.call('SET', '{job_key_prefix}' .. entry, call)
-  redis.call('ZADD', queue, created - (bulk and 1e12 or 1e13), entry)
+  for _, set in ipairs({{queue, own}}) do redis.call('ZADD', set, turn, entry) end
   redis.call('PUBLISH', queue, '')
 end
-local function expire(queue, entry, lifetime)
-  redis.call('PEXPIRE', queue, lifetime)
-  redis.call('PEXPIRE', '{job_key_prefix}' .. entry, lifetime)
+local function expire(queue, entry, owner, bulk, lifetime)
+  for _, key in ipairs({{queue, turns(queue, owner, bulk), '{job_key_prefix}' .. entry}}) do
+    redis.call('PEXPIRE', key, lifetime)
+  end
 end
-local function dequeue(queue, entry)
-  redis.call('ZREM', queue, entry)
+local function dequeue(queue, entry, owner, bulk)
+  for _, set in ipairs({{queue, turns(queue, owner, bulk)}}) do redis.call('ZREM', set, entry) end
   redis.call('DEL', '{job_key_prefix}' .. entry, '{retry_key_prefix}' .. entry)
 end
 """
-# The oldest few entries with one of the given pins, and apart from them the oldest of bulk work.
-_WAITING = """
-local pins, most = {}, tonumber(ARGV[1])
-for i = 2, #ARGV do pins[ARGV[i]] = true end
-local function oldest(from, to)
-  local found = {}
+# The first few entries that a worker may take, the same for bulk work, and the milliseconds until
+# one more is free. A worker that has lost its subscription would look dead, so it gets none.
+_WAITING = f"""#!lua flags=no-writes
+{PRESENCE}
+local most, me, is_idle = tonumber(ARGV[1]), ARGV[2], ARGV[3] == '1'
+local pins, soonest = {{}}, {round(POLL * 1000)}
+if not listens(worker_key(me)) then return {{{{}}, {{}}, soonest}} end
+for i = 4, #ARGV do pins[ARGV[i]] = true end
+local function may_take(entry)
+  local worker, until_, pin = string.match(entry, '([^:]*):(%d+):([^:]*)$')
+  if not pins[pin] then return false end
+  if worker == me or (worker == '{SUSPECT}' and is_idle) then return true end
+  if until_ - now > 0 then
+    soonest = math.min(soonest, until_ - now)
+    return false
+  end
+  return worker ~= '{SUSPECT}' or (redis.call('GET', KEYS[2]) or me) == me
+end
+local function first(from, to)
+  local found = {{}}
   while from < to and #found < most do
     for _, entry in ipairs(redis.call('ZRANGE', KEYS[1], from, math.min(from + most, to) - 1)) do
-      if pins[string.match(entry, '[^:]*$')] then found[#found + 1] = entry end
+      if may_take(entry) then found[#found + 1] = entry end
     end
     from = from + most
   end
   return found
 end
 local others = redis.call('ZCOUNT', KEYS[1], '-inf', 0)
-return {oldest(0, others), oldest(others, redis.call('ZCARD', KEYS[1]))}
+local plain, bulk = first(0, others), first(others, redis.call('ZCARD', KEYS[1]))
+return {{plain, bulk, soonest}}
 """
 _AT_A_TIME = 32
 
 logging.getLogger("arq").setLevel(logging.ERROR)
-
-
-def queue_name(stage: Stage, model: str) -> str:
-    """The sorted set of waiting jobs, and the channel that rings its workers."""
-    return f"gramway:{stage}:{model}"
 
 
 def call(bulk: bool) -> bytes:
@@ -74,9 +111,9 @@ def call(bulk: bool) -> bytes:
 
 
 class Consumer(Worker):
-    """Runs the jobs that have one of `pins`, as soon as there is room.
+    """Runs the jobs of one stage that a worker may take, as soon as there is room.
 
-    `run` is given a job's entry, which ends in its pin, and must take it out of the queue.
+    `run` is given a job's entry, and must take it out of the queue.
     """
 
     _since_bulk = 0
@@ -84,10 +121,11 @@ class Consumer(Worker):
     def __init__(
         self,
         redis: ArqRedis,
-        queue: str,
-        pins: Sequence[str],
+        stage: Stage,
+        worker: WorkerInfo,
         run: Callable[[str], Awaitable[None]],
         capacity: Callable[[], int],
+        is_idle: Callable[[], bool],
     ) -> None:
         async def job(context: dict[Any, Any], /, bulk: bool) -> None:
             self._since_bulk = 0 if bulk else self._since_bulk + 1
@@ -95,7 +133,7 @@ class Consumer(Worker):
 
         super().__init__(
             [func(job, name="run")],  # type: ignore[arg-type]
-            queue_name=queue,
+            queue_name=f"gramway:{stage}:{worker.model}",  # Also the channel that rings workers.
             redis_pool=redis,
             handle_signals=False,
             max_jobs=1 << 20,
@@ -106,8 +144,8 @@ class Consumer(Worker):
             job_deserializer=redis.job_deserializer,
         )
         # arq's lock need only last until the job has left the queue; our own lease takes over.
-        self.in_progress_timeout_s = 2
-        self._pins, self._capacity = pins, capacity
+        self.in_progress_timeout_s = 0.25
+        self._worker, self._capacity, self._is_idle = worker, capacity, is_idle
         self._waiting = redis.register_script(_WAITING)
         self.bell = asyncio.Event()
 
@@ -119,10 +157,10 @@ class Consumer(Worker):
     async def _poll(self) -> None:
         while True:
             self.bell.clear()
-            self.max_jobs = self._capacity()
+            self.max_jobs, patience = self._capacity(), POLL
             try:
                 if self.job_counter < self.max_jobs:
-                    await self._start()
+                    patience = await self._start()
             except FAULTS:  # arq counts a job before it has it, and doesn't count it back.
                 await asyncio.sleep(RETRY)
                 self.job_counter = sum(not task.done() for task in self.tasks.values())
@@ -130,15 +168,19 @@ class Consumer(Worker):
                 with suppress(*FAULTS):
                     self.tasks.pop(id).result()
             with suppress(TimeoutError):
-                async with asyncio.timeout(POLL):
+                async with asyncio.timeout(patience):
                     await self.bell.wait()
 
-    async def _start(self) -> None:
-        others, bulk = await self._waiting([self.queue_name], [_AT_A_TIME, *self._pins])
+    async def _start(self) -> float:
+        """Returns the seconds after which to look again."""
+        keys = [self.queue_name, f"gramway:trial:{self._worker.model}"]
+        arguments = _AT_A_TIME, self._worker.id, int(self._is_idle()), *self._worker.pins
+        others, bulk, soonest = await self._waiting(keys, arguments)
         due = int(self._since_bulk >= BULK_TURN - 1)
         entries = [*bulk[:due], *others, *(bulk[due:] if len(others) < _AT_A_TIME else ())]
         async with asyncio.timeout(TIMEOUT):
             await self.start_jobs([entry for entry in entries if entry.decode() not in self.tasks])
+        return float(soonest) / 1000
 
     def _release_sem_dec_counter_on_complete(self) -> None:
         super()._release_sem_dec_counter_on_complete()

@@ -11,6 +11,7 @@ from arq import ArqRedis
 
 from gramway import protocol
 from gramway.bus import queue, scripts
+from gramway.bus.presence import Presence
 from gramway.dispatch import Caller, Order
 from gramway.errors import BusyError, Code
 from gramway.protocol import Accepted, Event, Started, Step
@@ -23,7 +24,7 @@ JobStatus = Literal["queued", "held", "ended", "lost", "gone"]
 class Standing(NamedTuple):
     state: JobStatus
     events: int
-    silence: float = 0  # If its lease has just been found lapsed, seconds since it was renewed.
+    silence: float = 0  # If its worker has just been missed, seconds since its last renewal.
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -42,6 +43,20 @@ class Lease:
     job: bytes
     events: int  # How many have been numbered.
     trace: dict[str, str]
+    marks: int  # Against it, for the workers that were lost while they held it.
+    first_step: float | None = None  # These two are times, and only kept if it has marks.
+    last_step: float = 0
+
+    def note_step(self, now: float) -> None:
+        self.first_step, self.last_step = self.first_step or now, now
+
+    @property
+    def seconds_of_steps(self) -> float:
+        return self.last_step - (self.first_step or 0)
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.marks >= scripts.SUSPICION
 
 
 PUSHED = msgspec.msgpack.Decoder(list[Entry])
@@ -49,31 +64,35 @@ _ENTRY = msgspec.msgpack.Decoder(Entry)
 
 
 class Records:
-    def __init__(self, redis: ArqRedis) -> None:
-        self._redis, script = redis, redis.register_script
+    """As one process sees them."""
+
+    def __init__(self, redis: ArqRedis, presence: Presence) -> None:
+        self._redis, self._presence, script = redis, presence, redis.register_script
         self._create, self._keep = script(scripts.CREATE), script(scripts.KEEP)
         self._withdraw, self._depth = script(scripts.WITHDRAW), script(scripts.DEPTH)
         self._claim, self._renew = script(scripts.CLAIM), script(scripts.RENEW)
-        self._requeue, self._append = script(scripts.REQUEUE), script(scripts.APPEND)
+        self._hand_over, self._pass_on = script(scripts.HAND_OVER), script(scripts.PASS_ON)
+        self._note, self._queued = script(scripts.NOTE), script(scripts.QUEUED)
+        self._append = script(scripts.APPEND)
 
-    async def create(self, order: Order, channel: str) -> None:
-        """Record a job and queue it, if the limits allow. `channel` is sent its events."""
+    async def create(self, order: Order, job: bytes) -> None:
+        """Record an encoded job and queue it, if the limits allow. Its events are sent here."""
         caller = order.caller
         # Bulk work leaves a quarter of the queue to the rest.
         most_waiting = order.most_waiting - order.most_waiting // 4 * order.bulk
         limits = most_waiting, caller.concurrency, caller.rate
         fields = (
-            *("job", protocol.encode(order.job), "pin", order.pin, "channel", channel),
+            *("job", job, "pin", order.pin, "channel", self._presence.channel),
             *("live", int(order.live), "bulk", int(order.bulk), "call", queue.call(order.bulk)),
-            *("trace", msgspec.msgpack.encode(order.trace)),
+            *("trace", msgspec.msgpack.encode(order.trace), "prefix", order.prefix),
         )
         names = order.id, order.model, caller.owner
         if refusal := await self._create(args=[*names, *limits, *fields]):
             raise _busy(refusal[0], caller, max(math.ceil(refusal[1] / 1000), 1))
 
     async def keep(self, ids: Sequence[str]) -> list[Standing]:
-        """Renew records, and queue again those whose lease has lapsed."""
-        found = await self._keep(args=ids)
+        """Renew records, and queue again those whose worker is lost."""
+        found = await self._keep(args=[self._presence.witness, *ids])
         return [Standing(state.decode(), events, ms / 1000) for state, events, ms in found]
 
     async def withdraw(self, id: str) -> None:
@@ -86,21 +105,38 @@ class Records:
         found = await self._redis.xrange(f"gramway:events:{id}", f"0-{after + 1}", count=PAGE)
         return [_ENTRY.decode(fields[b"entry"]) for _, fields in found]
 
-    async def claim(self, entry: str) -> Lease | None:
+    async def queued(self, ids: Sequence[str]) -> set[str]:
+        return {id.decode() for id in await self._queued(args=ids)}
+
+    async def claim(self, entry: str, worker: str) -> Lease | None:
         """Take a job out of a queue and hold it. None if nobody waits for it any more."""
         id, holder = entry.partition(":")[0], secrets.token_hex(6)
-        if not (found := await self._claim(args=[id, entry, holder])):
+        if not (
+            found := await self._claim(args=[self._presence.witness, id, entry, holder, worker])
+        ):
             return None
-        job, events, trace = found
-        return Lease(id, holder, job, events, msgspec.msgpack.decode(trace))
+        job, events, trace, marks = found
+        return Lease(id, holder, job, events, msgspec.msgpack.decode(trace), marks)
 
     async def renew(self, leases: Sequence[Lease]) -> list[bool]:
         arguments = [part for lease in leases for part in (lease.id, lease.holder)]
-        return list(map(bool, await self._renew(args=arguments)))
+        return list(map(bool, await self._renew(args=[self._presence.witness, *arguments])))
 
-    async def requeue(self, lease: Lease, stage: queue.Stage | None = None) -> None:
-        """Give up a lease and queue its job, by default for the same stage."""
-        await self._requeue(args=[lease.id, lease.holder, *filter(None, [stage])])
+    async def hand_over(self, lease: Lease) -> None:
+        """Give up a lease, and put its job first in the queue that it came from."""
+        await self._hand_over(args=[lease.id, lease.holder])
+
+    async def pass_on(self, lease: Lease, stage: queue.Stage, tokens: int, spent: float) -> None:
+        """Queue a job for another stage. Its prompt's `tokens` took `spent` seconds to prepare."""
+        await self._pass_on(args=[lease.id, lease.holder, stage, tokens, int(spent * 1000)])
+
+    async def note_alone(self, lease: Lease) -> None:
+        """From now on, the job is to blame if this worker is lost."""
+        await self._note(args=[lease.id, lease.holder, "alone", lease.holder])
+
+    async def clear_marks(self, lease: Lease) -> None:
+        await self._note(args=[lease.id, lease.holder, "marks", 0])
+        lease.marks = 0
 
     async def append(self, events: Sequence[tuple[Lease, int, Event]]) -> list[bool]:
         """Append numbered events at once, and say for each whether its lease still held."""

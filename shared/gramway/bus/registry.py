@@ -6,41 +6,60 @@ import msgspec
 from arq import ArqRedis
 
 from gramway import protocol
+from gramway.bus.presence import PRESENCE, Presence
+from gramway.bus.scripts import EVEN_IF_FULL
 from gramway.errors import GramwayError, SetupError
 from gramway.protocol import WorkerInfo
 
 LIFETIME_MS = 5_000
+ROLL_CALL_MS = 600  # For so long after it has called the roll, a gateway counts as alive.
 
 _INDEX = "gramway:workers"
-_ANNOUNCE = f"""
-local info, model, fingerprint = unpack(ARGV)
+# A worker's key is also the name of its channel.
+_LIVING = f"""{EVEN_IF_FULL}
+{PRESENCE}
+local _, has_died = take_stock(ARGV[1])
+local living = {{}}
 for _, key in ipairs(redis.call('SMEMBERS', KEYS[1])) do
+  if redis.call('EXISTS', key) == 0 then
+    redis.call('SREM', KEYS[1], key)
+  elseif not has_died(key) then
+    living[#living + 1] = key
+  end
+end
+"""
+_ANNOUNCE = f"""{_LIVING}
+local info, model, fingerprint, seconds_per_token = unpack(ARGV, 2)
+for _, key in ipairs(living) do
   local other = redis.call('HMGET', key, 'info', 'model', 'fingerprint')
   if other[2] == model and other[3] ~= fingerprint then return other[1] end
 end
-redis.call('HSET', KEYS[2], 'info', info, 'model', model, 'fingerprint', fingerprint)
+redis.call('HSET', KEYS[2], 'info', info, 'model', model, 'fingerprint', fingerprint,
+  'seconds_per_token', seconds_per_token)
 redis.call('SADD', KEYS[1], KEYS[2])
 for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, {LIFETIME_MS}) end
 """
-_LIST = """
-local found = {}
-for _, key in ipairs(redis.call('SMEMBERS', KEYS[1])) do
-  local info = redis.call('HGET', key, 'info')
-  if info then found[#found + 1] = info else redis.call('SREM', KEYS[1], key) end
-end
-return found
+_LIST = f"""{_LIVING}
+for i, key in ipairs(living) do living[i] = redis.call('HGET', key, 'info') end
+return living
+"""
+_ROLL_CALL = f"""{_LIVING}
+redis.call('SET', KEYS[2], 1, 'PX', {ROLL_CALL_MS})
+return living
 """
 
 
 class Registry:
-    def __init__(self, redis: ArqRedis) -> None:
-        self._redis = redis
-        self._announce, self._list = map(redis.register_script, (_ANNOUNCE, _LIST))
+    def __init__(self, redis: ArqRedis, presence: Presence) -> None:
+        self._redis, self._presence = redis, presence
+        scripts = map(redis.register_script, (_ANNOUNCE, _LIST, _ROLL_CALL))
+        self._announce, self._list, self._roll_call = scripts
 
     async def announce(self, worker: WorkerInfo) -> None:
         """List a worker for `LIFETIME_MS`, unless its name is served with another fingerprint."""
         fields = protocol.encode(worker), worker.model, protocol.encode(worker.fingerprint)
-        if rival := await self._announce([_INDEX, _key(worker)], fields):
+        arguments = self._presence.witness, *fields, worker.load.seconds_per_token
+        if rival := await self._announce([_INDEX, key_of(worker)], arguments):
             if not protocol.speaks(rival):
                 raise SetupError(
                     f"{worker.model} is served in another protocol version. Stop that first."
@@ -48,18 +67,24 @@ class Registry:
             raise SetupError(_mismatch(worker, protocol.decode(rival, protocol.WORKERS)))
 
     async def withdraw(self, worker: WorkerInfo) -> None:
-        await self._redis.delete(_key(worker))
+        await self._redis.delete(key_of(worker))
+
+    async def call_roll(self) -> set[bytes]:
+        """The keys of the live workers. It is quick, for a gateway to call often."""
+        return set(
+            await self._roll_call([_INDEX, self._presence.channel], [self._presence.witness])
+        )
 
     async def workers(self) -> list[WorkerInfo]:
         """Those that this release can't read are left out."""
         found = []
-        for data in await self._list([_INDEX]):
+        for data in await self._list([_INDEX], [self._presence.witness]):
             with suppress(GramwayError, msgspec.DecodeError):
                 found.append(protocol.decode(data, protocol.WORKERS))
         return sorted(found, key=lambda worker: (worker.started, worker.id))
 
 
-def _key(worker: WorkerInfo) -> str:
+def key_of(worker: WorkerInfo) -> str:
     return f"gramway:worker:{worker.id}"
 
 

@@ -3,19 +3,28 @@
 A record lives only while a gateway renews it. A worker holds it under a lease, and may append only
 while it does. All times are Redis's own. A job is also a member of two sorted sets, scored by when
 it would expire: its model's waiting jobs, until it is started, and its owner's open ones.
+
+A job whose worker is lost is queued again, with marks against it. Many jobs share a worker, so one
+death says little. After two the job is a suspect, and runs alone. If that worker dies too, the job
+is given up. A worker that only falls silent counts half, since a job seldom causes that.
 """
 
-from gramway.bus.queue import QUEUEING
+from gramway.bus.preference import PREFERRING
+from gramway.bus.presence import PRESENCE
+from gramway.bus.queue import QUEUEING, SUSPECT, TRIAL_MS
 
 LIFETIME_MS = 15_000
 LEASE_MS = 3_000
-MOST_LAPSES = 2
+SILENCE, DEATH, SUSPICION, GUILT = 1, 2, 3, 6  # In marks.
+IDLE_FIRST_MS = 100  # For so long, a suspect is left to workers that have nothing to hand over.
+PREFLIGHT_WAIT_MS = 20  # The most that a job waits for its preferred worker to do its preflight.
 LARGEST_PUSH = 16_384  # Bytes. Of a larger event, the gateway is only told.
 
-_PRELUDE = f"""{QUEUEING}
+# Open jobs must end even when Redis is full, so only `CREATE` lacks this line.
+EVEN_IF_FULL = "#!lua flags=allow-oom"
+
+_PRELUDE = f"""{PRESENCE}{QUEUEING}{PREFERRING}
 local LIFETIME, LEASE = {LIFETIME_MS}, {LEASE_MS}
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function record(id) return 'gramway:job:' .. id end
 local function events(id) return 'gramway:events:' .. id end
 local function waiting(model) return 'gramway:waiting:' .. model end
@@ -30,20 +39,35 @@ local function join(set, id)
   redis.call('PEXPIRE', set, LIFETIME)
 end
 -- Each attempt has an entry of its own, so that arq's lock on an earlier one can't hold it up.
-local function queue_for(id, stage)
-  local model, pin, call, created, bulk = get(id, 'model', 'pin', 'call', 'created', 'bulk')
+-- For `wait` milliseconds, only `worker` may take it.
+local function queue_for(id, stage, goes_first, worker, wait)
+  local model, owner, pin, call, bulk, marks =
+    get(id, 'model', 'owner', 'pin', 'call', 'bulk', 'marks')
+  if tonumber(marks) >= {SUSPICION} then worker, wait = '{SUSPECT}', {IDLE_FIRST_MS} end
   local queue = 'gramway:' .. stage .. ':' .. model
-  local entry = id .. ':' .. redis.call('HINCRBY', record(id), 'attempt', 1) .. ':' .. pin
+  local attempt = redis.call('HINCRBY', record(id), 'attempt', 1)
+  local entry = string.format('%s:%d:%s:%d:%s', id, attempt, worker or '', now + (wait or 0), pin)
   redis.call('HDEL', record(id), 'holder', 'lease')
   redis.call('HSET', record(id), 'stage', stage, 'queue', queue, 'entry', entry)
-  enqueue(queue, entry, call, created, bulk == '1')
-  expire(queue, entry, LIFETIME)
+  enqueue(queue, entry, call, owner, bulk, goes_first)
+  expire(queue, entry, owner, bulk, LIFETIME)
   join(waiting(model), id)
+end
+-- Take a job from its queue or its worker. Only its gateway can queue it again.
+local function set_aside(id)
+  local owner, model, queue, entry, bulk = get(id, 'owner', 'model', 'queue', 'entry', 'bulk')
+  if entry then dequeue(queue, entry, owner, bulk) end
+  if model then
+    redis.call('ZREM', waiting(model), id)
+    redis.call('ZREM', open(owner), id)
+  end
+  redis.call('HDEL', record(id), 'entry', 'holder', 'lease')
 end
 """
 
 # The rate is a bucket that holds a minute's requests, kept as the time at which it is full again.
-CREATE = f"""{_PRELUDE}
+CREATE = f"""#!lua
+{_PRELUDE}
 local id, model, owner = unpack(ARGV, 1, 3)
 local most_waiting, most_open, rate = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
 if redis.call('EXISTS', record(id)) == 1 then return nil end
@@ -55,33 +79,44 @@ if rate > 0 then
   if full - now > 60001 then return {{'rate', math.ceil(full - now - 60000)}} end
   redis.call('SET', key, string.format('%.3f', full), 'PX', math.ceil(full - now) + 1)
 end
-redis.call('HSET', record(id), 'model', model, 'owner', owner, 'created', now, unpack(ARGV, 7))
+redis.call('HSET', record(id), 'model', model, 'owner', owner, 'marks', 0, unpack(ARGV, 7))
 redis.call('PEXPIRE', record(id), LIFETIME)
 join(open(owner), id)
-queue_for(id, 'preflight')
+local worker, wait = holder_of(model, get(id, 'prefix'))
+queue_for(id, 'preflight', false, worker, math.min(wait, {PREFLIGHT_WAIT_MS}))
 """
 
-# Takes ids, and gives each job's `Standing`.
-KEEP = f"""{_PRELUDE}
+# Takes a witness and ids, and gives each job's `Standing`.
+KEEP = f"""{EVEN_IF_FULL}
+{_PRELUDE}
+local leases_count, has_died = take_stock(table.remove(ARGV, 1))
 local function keep(id)
   if redis.call('PEXPIRE', record(id), LIFETIME) == 0 then return 'gone' end
   redis.call('PEXPIRE', events(id), LIFETIME)
-  local owner, model, stage, queue, entry, lease, ended =
-    get(id, 'owner', 'model', 'stage', 'queue', 'entry', 'lease', 'ended')
+  local owner, model, stage, queue, entry, bulk, lease, worker, ended =
+    get(id, 'owner', 'model', 'stage', 'queue', 'entry', 'bulk', 'lease', 'worker', 'ended')
   join(open(owner), id)
-  if ended then return 'ended' end
-  if entry then
-    expire(queue, entry, LIFETIME)
+  if ended then return ended == 'lost' and 'lost' or 'ended' end
+  -- arq drops an entry whose claim failed.
+  if entry and redis.call('ZSCORE', queue, entry) then
+    expire(queue, entry, owner, bulk, LIFETIME)
     join(waiting(model), id)
-    -- arq drops an entry whose claim failed.
-    if not redis.call('ZSCORE', queue, entry) then queue_for(id, stage) end
     return 'queued'
   end
-  if tonumber(lease) >= now then return 'held' end
-  redis.call('HDEL', record(id), 'holder')
-  if redis.call('HINCRBY', record(id), 'lapses', 1) >= {MOST_LAPSES} then return 'lost' end
-  queue_for(id, stage)
-  return 'queued', now - lease + LEASE
+  if not lease then
+    queue_for(id, stage, true)
+    return 'queued'
+  end
+  local died = has_died(worker_key(worker))
+  if not died and (tonumber(lease) >= now or not leases_count) then return 'held' end
+  local holder, alone = get(id, 'holder', 'alone')
+  local marks = redis.call('HINCRBY', record(id), 'marks', died and {DEATH} or {SILENCE})
+  if marks >= {GUILT} and alone == holder then
+    redis.call('HSET', record(id), 'holder', '', 'ended', 'lost')
+    return 'lost'
+  end
+  queue_for(id, stage, true)
+  return 'queued', math.max(now - lease + LEASE, 1)
 end
 local found = {{}}
 for i, id in ipairs(ARGV) do
@@ -91,50 +126,102 @@ end
 return found
 """
 
-WITHDRAW = f"""{_PRELUDE}
-local id = ARGV[1]
-local owner, model, queue, entry = get(id, 'owner', 'model', 'queue', 'entry')
-if entry then dequeue(queue, entry) end
-if model then
-  redis.call('ZREM', waiting(model), id)
-  redis.call('ZREM', open(owner), id)
-end
-redis.call('DEL', record(id), events(id))
+WITHDRAW = f"""{EVEN_IF_FULL}
+{_PRELUDE}
+set_aside(ARGV[1])
+redis.call('DEL', record(ARGV[1]), events(ARGV[1]))
 """
 
-DEPTH = f"""{_PRELUDE}
+DEPTH = f"""{EVEN_IF_FULL}
+{_PRELUDE}
 return count(waiting(ARGV[1]))
 """
 
-CLAIM = f"""{_PRELUDE}
-local id, wanted, holder = unpack(ARGV)
-local job, model, stage, queue, entry = get(id, 'job', 'model', 'stage', 'queue', 'entry')
-if entry ~= wanted then return nil end
-dequeue(queue, entry)
-if stage == 'decode' then redis.call('ZREM', waiting(model), id) end
-redis.call('HDEL', record(id), 'entry')
-redis.call('HSET', record(id), 'holder', holder, 'lease', now + LEASE)
-return {{job, redis.call('XLEN', events(id)), (get(id, 'trace'))}}
+# Takes ids, and gives those that are in a queue.
+QUEUED = """#!lua flags=no-writes
+local found = {}
+for _, id in ipairs(ARGV) do
+  if redis.call('HEXISTS', 'gramway:job:' .. id, 'entry') == 1 then found[#found + 1] = id end
+end
+return found
 """
 
-RENEW = f"""{_PRELUDE}
-local held = {{}}
-for i = 1, #ARGV, 2 do
-  held[#held + 1] = get(ARGV[i], 'holder') == ARGV[i + 1] and 1 or 0
-  if held[#held] == 1 then redis.call('HSET', record(ARGV[i]), 'lease', now + LEASE) end
+# A gateway that lost only its subscription still renews the key that bears its channel's name.
+_ORPHANS = """
+local _, has_died = take_stock(table.remove(ARGV, 1))
+local function is_orphan(channel)
+  return has_died(channel) and redis.call('EXISTS', channel) == 0
 end
+"""
+
+CLAIM = f"""{EVEN_IF_FULL}
+{_PRELUDE}{_ORPHANS}
+local id, wanted, holder, worker = unpack(ARGV)
+local model, owner, stage, queue, entry, bulk, channel, marks, prefix, tokens = get(
+  id, 'model', 'owner', 'stage', 'queue', 'entry', 'bulk', 'channel', 'marks', 'prefix', 'tokens')
+if entry ~= wanted then return nil end
+if is_orphan(channel) then return set_aside(id) end
+dequeue(queue, entry, owner, bulk)
+if stage == 'decode' then
+  redis.call('ZREM', waiting(model), id)
+  if prefix ~= '' and tokens ~= '0' then note_prefix(model, prefix, worker, tokens) end
+end
+if tonumber(marks) >= {SUSPICION} then
+  redis.call('SET', 'gramway:trial:' .. model, worker, 'PX', {TRIAL_MS})
+end
+redis.call('HDEL', record(id), 'entry')
+redis.call('HSET', record(id), 'holder', holder, 'worker', worker, 'lease', now + LEASE)
+local job, trace = get(id, 'job', 'trace')
+return {{job, redis.call('XLEN', events(id)), trace, tonumber(marks)}}
+"""
+
+RENEW = f"""{EVEN_IF_FULL}
+{_PRELUDE}{_ORPHANS}
+local function renew(id, holder)
+  local current, channel = get(id, 'holder', 'channel')
+  if current ~= holder then return 0 end
+  if is_orphan(channel) then
+    set_aside(id)
+    return 0
+  end
+  redis.call('HSET', record(id), 'lease', now + LEASE)
+  return 1
+end
+local held = {{}}
+for i = 1, #ARGV, 2 do held[#held + 1] = renew(ARGV[i], ARGV[i + 1]) end
 return held
 """
 
-REQUEUE = f"""{_PRELUDE}
-local id, holder, stage = unpack(ARGV)
-local current, ended, same = get(id, 'holder', 'ended', 'stage')
-if current == holder and not ended then queue_for(id, stage or same) end
+# Sets a field of a job that is still held.
+NOTE = f"""{EVEN_IF_FULL}
+{_PRELUDE}
+local id, holder, field, value = unpack(ARGV)
+if get(id, 'holder') == holder then redis.call('HSET', record(id), field, value) end
+"""
+
+HAND_OVER = f"""{EVEN_IF_FULL}
+{_PRELUDE}
+local current, ended, stage = get(ARGV[1], 'holder', 'ended', 'stage')
+if current == ARGV[2] and not ended then queue_for(ARGV[1], stage, true) end
+"""
+
+# The worker that has prepared a job is preferred for as long as that took, unless the one that
+# holds its prefix would save more. A job that was started once has had its wait.
+PASS_ON = f"""{EVEN_IF_FULL}
+{_PRELUDE}
+local id, holder, stage, tokens, spent = unpack(ARGV)
+local current, worker, model, prefix = get(id, 'holder', 'worker', 'model', 'prefix')
+if current ~= holder then return end
+redis.call('HSET', record(id), 'tokens', tokens)
+local preferred, wait = holder_of(model, stage == 'decode' and prefix or '')
+if wait <= tonumber(spent) then preferred, wait = worker, tonumber(spent) end
+queue_for(id, stage, redis.call('XLEN', events(id)) > 1, preferred, wait)
 """
 
 # An entry has its number for an id, so sending it twice appends it once. Each gateway is sent its
 # entries in one message, as a MessagePack array.
-APPEND = f"""{_PRELUDE}
+APPEND = f"""{EVEN_IF_FULL}
+{_PRELUDE}
 local held, pushes = {{}}, {{}}
 for i, head in ipairs(cmsgpack.unpack(ARGV[1])) do
   local id, holder, number, kind = unpack(head)

@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from gramway import protocol
-from gramway.bus.connection import FAULTS, RETRY, connect, reason
-from gramway.bus.queue import Consumer, Stage, queue_name
+from gramway.bus.connection import FAULTS, RETRY, TIMEOUT, connect, reason
+from gramway.bus.presence import Presence
+from gramway.bus.queue import Consumer, Stage
 from gramway.bus.records import Lease, Records
-from gramway.bus.registry import Registry
+from gramway.bus.registry import Registry, key_of
 from gramway.bus.ticket import LOST
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Event, Failed, Job, Load, Started, Step, WorkerInfo
@@ -21,24 +23,33 @@ from gramway.telemetry import spans
 
 ANNOUNCE = 1.0
 RENEW = 0.25  # Also how soon a job that publishes nothing learns that it was withdrawn.
-PREFLIGHTS = 32
 # Seconds for which steps gather, so that a quick model doesn't wake Redis and a gateway for each.
 PACE = 0.04
 EAGER = 4  # A job's first events don't wait, and nor does its last.
+# A job that kills workers does so again as soon as it is back where it was. So one that has
+# published steps for this many seconds is not what killed its earlier workers.
+PROOF = 1.0
 
 _UNFORESEEN = Failed(Code.INTERNAL_ERROR, "The worker failed. See its log.")
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Handler = Callable[[Lease, Job], Awaitable[None]]
+
+
+class Handler(NamedTuple):
+    run: Callable[[Lease, Job], Awaitable[None]]
+    capacity: Callable[[], int]  # How many jobs it may run at once.
 
 
 class Server:
     def __init__(self, url: str, worker: WorkerInfo, load: Callable[[], Load] = Load) -> None:
         self._redis, self._worker, self._load = connect(url), worker, load
-        self._records, self._registry = Records(self._redis), Registry(self._redis)
-        self._listed = asyncio.Event()
+        self._presence = presence = Presence(self._redis, key_of(worker))
+        self._records = Records(self._redis, presence)
+        self._registry = Registry(self._redis, presence)
+        self.listed = asyncio.Event()  # It stays set.
+        self._suspect: Lease | None = None  # While there is one, it runs alone.
         self._draining, self._reachable = False, True
         self._held: dict[Lease, asyncio.Task[None]] = {}
         self._outbox: list[tuple[Lease, int, Event, asyncio.Future[None]]] = []
@@ -47,29 +58,22 @@ class Server:
     @property
     def ready(self) -> bool:
         """Whether it is listed, and takes jobs."""
-        return self._listed.is_set() and self._reachable and not self._draining
+        return self.listed.is_set() and self._reachable and not self._draining
 
     async def serve(
-        self,
-        preflight: Handler,
-        decode: Handler,
-        capacity: Callable[[], int],
-        stop: asyncio.Event,
-        drain: float,
+        self, handlers: Mapping[Stage, Handler], stop: asyncio.Event, drain: float
     ) -> None:
         """Run handlers. One is cancelled when its job is withdrawn, or is another worker's.
 
         After `stop`, it takes no more, and hands over what doesn't end within `drain` seconds.
         Raises a `SetupError` if the name is served by workers with another fingerprint.
         """
-        self._consumers = [
-            self._consumer("preflight", preflight, lambda: PREFLIGHTS),
-            self._consumer("decode", decode, capacity),
-        ]
+        self._consumers = {stage: self._consumer(stage, each) for stage, each in handlers.items()}
         try:
             async with asyncio.TaskGroup() as group:
-                chores = [group.create_task(chore()) for chore in (self._renew, self._publish)]
-                taking = [group.create_task(self._consume(each)) for each in self._consumers]
+                always = self._presence.hold, self._renew, self._publish
+                chores = [group.create_task(chore()) for chore in always]
+                taking = [group.create_task(self._consume(c)) for c in self._consumers.values()]
                 taking.append(group.create_task(self._announce()))
                 await stop.wait()
                 self._draining = True
@@ -81,13 +85,18 @@ class Server:
         finally:
             await self._leave(0)
 
-    def look_for_work(self) -> None:
-        """Call when the capacity has grown."""
-        self._consumers[-1].bell.set()
+    def look_for_work(self, stage: Stage = "decode") -> None:
+        """Call when a stage's capacity has grown."""
+        self._consumers[stage].bell.set()
+
+    async def still_queued(self, ids: Sequence[str]) -> set[str]:
+        return await _persist(partial(self._records.queued, ids))
 
     def publish(self, lease: Lease, event: Event) -> asyncio.Future[None]:
         """Append an event after those before it. The future is done once Redis has it."""
         lease.events += 1
+        if lease.marks and isinstance(event, Step):
+            lease.note_step(time.monotonic())
         sent = asyncio.get_running_loop().create_future()
         self._outbox.append((lease, lease.events, event, sent))
         if lease.events <= EAGER or not isinstance(event, Step):
@@ -96,9 +105,11 @@ class Server:
             asyncio.get_running_loop().call_later(PACE, self._due.set)
         return sent
 
-    async def pass_on(self, lease: Lease) -> None:
-        """Move a job from its preflight to the decode queue."""
-        await self._give_up(lease, "decode")
+    async def pass_on(self, lease: Lease, stage: Stage, tokens: int = 0, spent: float = 0) -> None:
+        """Queue a job for another stage. Its prompt's `tokens` took `spent` seconds to prepare."""
+        self._held.pop(lease, None)
+        with suppress(*FAULTS):  # Then the lease lapses.
+            await self._records.pass_on(lease, stage, tokens, spent)
 
     async def steps(self, lease: Lease) -> list[Step]:
         """Those that earlier workers published. Call it before publishing any event."""
@@ -115,35 +126,39 @@ class Server:
             raise GramwayError(Code.WORKER_LOST, message)
         return steps
 
-    def _consumer(self, stage: Stage, handler: Handler, room: Callable[[], int]) -> Consumer:
-        queue = queue_name(stage, self._worker.model)
-        return Consumer(self._redis, queue, self._worker.pins, partial(self._take, handler), room)
+    def _consumer(self, stage: Stage, handler: Handler) -> Consumer:
+        def capacity() -> int:
+            return 0 if self._suspect else handler.capacity()
+
+        take = partial(self._take, handler)
+        return Consumer(self._redis, stage, self._worker, take, capacity, lambda: not self._held)
 
     async def _consume(self, consumer: Consumer) -> None:
-        await self._listed.wait()
+        await self.listed.wait()
         await consumer.consume()
 
     async def _leave(self, seconds: float) -> None:
         with suppress(*FAULTS):
             await asyncio.wait_for(self._registry.withdraw(self._worker), RETRY)
-        if running := [task for each in self._consumers for task in each.tasks.values()]:
+        if running := [task for each in self._consumers.values() for task in each.tasks.values()]:
             await asyncio.wait(running, timeout=seconds)
-            for task in self._held.values():
-                task.cancel()
-            await asyncio.gather(*map(self._give_up, list(self._held)))
+            await self._hand_over(*self._held)
             await asyncio.wait(running, timeout=RETRY)  # For arq to remove its own keys.
 
-    async def _give_up(self, lease: Lease, stage: Stage | None = None) -> None:
-        self._held.pop(lease, None)
-        with suppress(*FAULTS):  # Then the lease lapses.
-            await self._records.requeue(lease, stage)
+    async def _hand_over(self, *leases: Lease) -> None:
+        for lease in leases:
+            if task := self._held.pop(lease, None):
+                task.cancel()
+        with suppress(*FAULTS):  # Then the leases lapse.
+            await asyncio.gather(*map(self._records.hand_over, leases))
 
     async def _take(self, handler: Handler, entry: str) -> None:
-        if not (lease := await self._records.claim(entry)):
+        if not (lease := await self._records.claim(entry, self._worker.id)):
             return
-        if self._draining:
-            await self._give_up(lease)
+        if self._draining or self._suspect:
+            await self._hand_over(lease)
             return
+        self._suspect = lease if lease.is_suspect else None
         with spans.working_on(lease.id, spans.carried(lease.trace)):
             task = self._held[lease] = asyncio.create_task(self._run(handler, lease))
         try:
@@ -151,10 +166,26 @@ class Server:
         finally:
             task.cancel()
             self._held.pop(lease, None)
+            self._end_trial(lease)
+
+    async def _isolate(self, suspect: Lease) -> None:
+        log.warning("This job may have killed workers, so it runs alone")
+        await self._hand_over(*(lease for lease in self._held if lease is not suspect))
+        while self._load().slots:  # noqa: ASYNC110 (the engine's pass can't be interrupted)
+            await asyncio.sleep(0.01)
+        await _persist(partial(self._records.note_alone, suspect))
+
+    def _end_trial(self, lease: Lease) -> None:
+        if self._suspect is lease:
+            self._suspect = None
+            for stage in self._consumers:
+                self.look_for_work(stage)
 
     async def _run(self, handler: Handler, lease: Lease) -> None:
         try:
-            await handler(lease, protocol.decode(lease.job, protocol.JOBS))
+            if lease.is_suspect:
+                await self._isolate(lease)
+            await handler.run(lease, protocol.decode(lease.job, protocol.JOBS))
         except Exception as error:
             failed = Failed.of(error) if isinstance(error, GramwayError) else _UNFORESEEN
             if failed.code == Code.INTERNAL_ERROR:
@@ -163,10 +194,11 @@ class Server:
 
     async def _announce(self) -> None:
         while True:
-            jobs = self._consumers[-1].job_counter
+            jobs = self._consumers["decode"].job_counter
             try:
+                await self._subscribed()
                 await self._registry.announce(replace(self._worker, jobs=jobs, load=self._load()))
-                self._listed.set()
+                self.listed.set()
                 self._reachable = True
             except FAULTS as error:
                 if self._reachable:
@@ -174,12 +206,22 @@ class Server:
                 self._reachable = False
             await asyncio.sleep(ANNOUNCE)
 
+    async def _subscribed(self) -> None:
+        """A worker that is listed before it has subscribed would look dead."""
+        if not self._presence.subscribed.is_set():
+            await self._redis.ping()  # If Redis is out of reach, this says why.
+            await asyncio.wait_for(self._presence.subscribed.wait(), TIMEOUT)
+
     async def _renew(self) -> None:
         while True:
             await asyncio.sleep(RENEW)
             if leases := list(self._held):
                 with suppress(*FAULTS):
                     self._stop_unheld(leases, await self._records.renew(leases))
+                    for lease in leases:
+                        if lease.marks and lease.seconds_of_steps > PROOF:
+                            await self._records.clear_marks(lease)
+                            self._end_trial(lease)
 
     async def _publish(self) -> None:
         while True:

@@ -14,7 +14,7 @@ from gramway.bus.connection import FAULTS
 from gramway.bus.records import PAGE, Entry, JobStatus, Records, Standing
 from gramway.dispatch import Order, Watcher
 from gramway.errors import Code, GramwayError
-from gramway.protocol import Accepted, Event, Failed, Finished, Origin, Started, Step
+from gramway.protocol import Event, Failed, Finished, Origin, Started, Step
 
 LOST = Failed(Code.QUEUE_UNAVAILABLE, "Redis lost this request, or a part of it. Try again.")
 
@@ -31,7 +31,7 @@ class Ticket:
         self._records, self._watcher = records, watcher
         self._page: deque[Event] = deque()
         self._taken = self._known = 0  # How many events it has taken, and knows to exist.
-        self._holder, self._accepted = "", False
+        self._holder = ""
         self._news = asyncio.Event()
 
     async def next(self) -> Event:
@@ -96,9 +96,7 @@ class Ticket:
         if self._watcher:
             self._watcher.saw(event)
         repeats = False
-        if isinstance(event, Accepted):
-            repeats, self._accepted = self._accepted, True
-        elif isinstance(event, Started):
+        if isinstance(event, Started):
             repeats, self.origin = self.origin is not None, event.origin
         if not repeats:
             self._page.append(event)

@@ -31,6 +31,7 @@ from gramway.engine.speculation.speculator import Proposers
 from gramway.engine.tokenizing import described, encode_prompt, tokenized
 from gramway.errors import GramwayError, SetupError
 from gramway.protocol import (
+    Accepted,
     Check,
     Complete,
     Count,
@@ -96,7 +97,9 @@ class LanguageService:
             case Count():
                 return Counted(self._preflight.count(job.job))
             case Decide():
-                return Plan(partial(self._decide, self._scorer.prepare(job)))
+                scoring = self._scorer.prepare(job)
+                accepted = Accepted(prompt_tokens=scoring.state_tokens)
+                return Plan(partial(self._decide, scoring), accepted)
             case Tokenize():
                 return tokenized(job, self._tokens(job), self._vocabulary)
             case Describe():

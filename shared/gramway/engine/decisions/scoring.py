@@ -65,6 +65,7 @@ class Scoring:
             askings.append(asking := scorer.prompts.question(question, listed, context))
             require_room(state_length + len(asking.tokens) + max(map(len, asking.answers)), context)
         relative = [a for a, q in zip(askings, job.questions, strict=True) if q.type != "noul"]
+        self.state_tokens = len(given.tokens)
         self._given = _Likelihoods(scorer, job.owner, given, askings)
         self._empty = _Likelihoods(scorer, job.owner, empty, relative)
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import xgrammar
 from cachetools import LRUCache, cached
+from cachetools.keys import hashkey
 
 from gramway import constraints
 from gramway.constraints import schema
@@ -15,6 +16,7 @@ from gramway.dialects import grammar
 from gramway.dialects.grammar import Calls
 from gramway.engine.grammar.matcher import Compiled
 from gramway.engine.grammar.sandbox import MAX_CHILDREN, OverrunError, Sandbox
+from gramway.engine.grammar.turns import take_turn
 from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError
 from gramway.limits import ConstraintLimits
@@ -49,8 +51,14 @@ class Compiler:
             if p[:1] + p[-1:] == b"<>"
         )
         self._bracketed = dict(spelled)
-        recent: LRUCache[object, Compiled] = LRUCache(CACHE_BYTES, getsizeof=_size)
-        self.compile = cached(recent, condition=threading.Condition())(self._compile)
+        self._recent: LRUCache[object, Compiled] = LRUCache(CACHE_BYTES, getsizeof=_size)
+        # For the small grammars of our own, which need no turn.
+        self.compile_own = cached(self._recent, condition=threading.Condition())(self._compile)
+
+    def compile(self, constraint: Constraint | Calls) -> Compiled:
+        if hashkey(constraint) not in self._recent:
+            take_turn.get()()
+        return self.compile_own(constraint)
 
     def validate(self, constraint: JsonSchema, answer: str) -> None:
         try:

@@ -142,7 +142,7 @@ class Forms:
             for index, part in enumerate(vocabulary.split(header.text))
         )
         items = [f"({gap}){{0,{len(header.gap)}}}" * bool(gap), *parts, ".*" * free]
-        return self._compiler.compile(Gbnf(f"root ::= {' '.join(items)}"))
+        return self._compiler.compile_own(Gbnf(f"root ::= {' '.join(items)}"))
 
     def _calls(self, job: Generate, tools: Tools) -> CallsForm:
         syntax, tokens = self._dialect.calls, self._vocabulary.markers

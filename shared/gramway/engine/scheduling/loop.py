@@ -4,6 +4,7 @@ The device is idle between two passes, so tasks only choose their tokens then. T
 next masks are left to their reports.
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
@@ -23,6 +24,7 @@ from gramway.errors import Code, GramwayError
 from gramway.protocol import Load
 
 GRACE_TOKENS = 8  # The first masks cost most, so an answer's budget starts with this many.
+LEAST_TIMED = 16  # Tokens. A smaller pass says little of how quickly a prompt is read.
 SPARE_THREADS = 64  # A native call can't be stopped, so a dropped task may keep its thread.
 
 
@@ -42,6 +44,7 @@ class Engine:
         self._outbox, self._slots = Outbox(emit), Slots(backend, prefixes)
         self._tasks = Admission(backend.capabilities, self._slots, self._outbox)
         self._crew = Crew(backend.capabilities.slots + SPARE_THREADS)
+        self._seconds_per_token = 0.0
         self._encoder = Encoder(backend.vision) if backend.vision else None
 
     def submit(self, job: Tasks) -> None:
@@ -56,7 +59,7 @@ class Engine:
     def load(self) -> Load:
         slots = [running.slot for running in list(self._tasks.running)]
         held = [len(self._slots.held[slot]) for slot in slots if slot is not None]
-        return Load(len(held), sum(held))
+        return Load(len(held), sum(held), self._seconds_per_token)
 
     @property
     def out_of_room(self) -> bool:
@@ -189,11 +192,15 @@ class Engine:
     def _forward(self, batch: dict[Running, Chunk]) -> None:
         chunks = list(batch.values())
         try:
-            self._slots.make_room(sum([len(chunk.tokens) for chunk in chunks]))
+            self._slots.make_room(size := sum([len(chunk.tokens) for chunk in chunks]))
+            began = time.perf_counter()
             found = self._backend.forward(chunks, self._report)
         except Exception as error:
             self._find_fault(batch, error)
             return
+        if size >= LEAST_TIMED:
+            rate = (time.perf_counter() - began) / size
+            self._seconds_per_token = min(rate, self._seconds_per_token or rate)
         for (running, chunk), rows in zip(batch.items(), found, strict=True):
             self._slots.extend(chunk)
             if rows:

@@ -1,0 +1,32 @@
+"""Send a job to the worker that holds the start of its prompt.
+
+A model's table says which worker last ran a job with each prefix, and how long its prompt was. The
+next job with that prefix is kept for that worker, for as long as it would take to read so many
+tokens again.
+"""
+
+MOST_PREFIXES = 10_000  # For each model. The least recently used are forgotten.
+LIFETIME_MS = 3_600_000
+
+# It needs `PRESENCE` before it.
+PREFERRING = f"""
+local function prefixes(model) return 'gramway:prefixes:' .. model, 'gramway:used:' .. model end
+local function note_prefix(model, prefix, worker, tokens)
+  local holders, used = prefixes(model)
+  redis.call('HSET', holders, prefix, worker .. ' ' .. tokens)
+  redis.call('ZADD', used, now, prefix)
+  if redis.call('ZCARD', used) > {MOST_PREFIXES} then
+    redis.call('HDEL', holders, redis.call('ZPOPMIN', used)[1])
+  end
+  for _, key in ipairs({{holders, used}}) do redis.call('PEXPIRE', key, {LIFETIME_MS}) end
+end
+-- The live worker that holds a prefix, and the milliseconds that reading it would take.
+local function holder_of(model, prefix)
+  local entry = prefix ~= '' and redis.call('HGET', (prefixes(model)), prefix)
+  local worker, tokens = string.match(entry or '', '(%S+) (%d+)')
+  local key = worker and worker_key(worker)
+  local pace = key and listens(key) and redis.call('HGET', key, 'seconds_per_token')
+  if not pace then return '', 0 end
+  return worker, math.floor(tokens * pace * 1000)
+end
+"""

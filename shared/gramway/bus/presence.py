@@ -1,0 +1,60 @@
+"""Tell at once that a process has died, from its closed connection to Redis.
+
+Each gateway and each worker subscribes to a channel of its own, and Redis counts a channel's
+subscribers. But connections also close when Redis fails, and leases lapse while it is away. So a
+missing subscriber means nothing to a process whose own subscription broke lately, and nothing at
+all is held against anyone just after Redis has been silent.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+
+from arq import ArqRedis
+
+from gramway.bus.connection import listen
+
+GAP_MS = 1_500  # Redis was away if nobody reached it for so long. Everyone tries more often.
+DOUBT_MS = 3_000  # For how long after that everyone has time to come back.
+SETTLING = 2.0  # The same, in seconds, after a process has had to subscribe again.
+
+# `witness` is the caller's own channel, or empty if its subscription is not steady.
+PRESENCE = f"""
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local function worker_key(id) return 'gramway:worker:' .. id end
+local subscribed = {{}}
+local function listens(channel)
+  subscribed[channel] = subscribed[channel] or redis.call('PUBSUB', 'NUMSUB', channel)[2]
+  return subscribed[channel] > 0
+end
+-- Returns whether leases count, and a function that says whether a channel's owner has died.
+local function take_stock(witness)
+  local last = tonumber(redis.call('SET', 'gramway:pulse', now, 'PX', 60000, 'GET'))
+  if last and now - last > {GAP_MS} then redis.call('SET', 'gramway:doubt', 1, 'PX', {DOUBT_MS}) end
+  local is_calm = redis.call('EXISTS', 'gramway:doubt') == 0
+  local can_tell = is_calm and listens(witness)
+  return is_calm, function(channel) return can_tell and not listens(channel) end
+end
+"""
+
+
+class Presence:
+    """A process's own subscription."""
+
+    def __init__(self, redis: ArqRedis, channel: str) -> None:
+        self._redis, self.channel = redis, channel
+        self.subscribed = asyncio.Event()  # It stays set.
+        self._steady_from = math.inf
+
+    @property
+    def witness(self) -> str:
+        return self.channel if time.monotonic() >= self._steady_from else ""
+
+    async def hold(self, hear: Callable[[bytes], None] = lambda _: None) -> None:
+        await listen(self._redis, self.channel, hear, self._note_subscription)
+
+    def _note_subscription(self) -> None:
+        self._steady_from = time.monotonic() + SETTLING * self.subscribed.is_set()
+        self.subscribed.set()

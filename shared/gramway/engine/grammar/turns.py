@@ -1,0 +1,12 @@
+"""Let the worker decide whether a job may compile now, since only it knows who else is waiting."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+
+class NoTurnError(Exception):
+    """The job needs a compile, and must wait for its turn."""
+
+
+# It is called on the job's thread before a constraint is compiled, and may raise `NoTurnError`.
+take_turn: ContextVar[Callable[[], None]] = ContextVar("take_turn", default=lambda: None)
