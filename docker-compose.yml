@@ -70,11 +70,13 @@ services:
   # The queue is apart from the stored responses, so that no other prompt reaches the disk.
   redis:
     <<: *redis
-    command: [redis-server, /redis.conf]
+    # Room for each gateway's --max-queue-bytes, and as much again for events.
+    command: [redis-server, /redis.conf, --maxmemory, "${QUEUE_MAXMEMORY:-2gb}"]
 
   store:
     <<: *redis
-    command: [redis-server, /redis.conf, --appendonly, "yes"]
+    # Twice --max-store-bytes.
+    command: [redis-server, /redis.conf, --maxmemory, "${STORE_MAXMEMORY:-2gb}", --appendonly, "yes"]
     volumes: [responses:/data]
 
   prometheus:
@@ -110,6 +112,7 @@ configs:
     content: |
       requirepass "${REDIS_PASSWORD:?run make .env}"
       save ""
+      maxmemory-policy noeviction
 
 secrets:
   api_key: {environment: GRAMWAY_API_KEY}

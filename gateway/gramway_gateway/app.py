@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from socket import socket
 from typing import Any
@@ -20,6 +20,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from gramway.bus.catalog import Batches, Files
 from gramway.bus.client import Client
 from gramway.bus.connection import connect
+from gramway.bus.ledger import Ledger
 from gramway.bus.store import Store
 from gramway.telemetry import export
 from gramway_gateway import (
@@ -45,6 +46,7 @@ from gramway_gateway.keys import Keys
 from gramway_gateway.lifetime import until_disconnect
 from gramway_gateway.observing import observed
 from gramway_gateway.observing.metrics import Metrics
+from gramway_gateway.observing.store import report_store
 from gramway_gateway.origins import sharing
 from gramway_gateway.settings import Settings
 from gramway_gateway.storage import Storage
@@ -59,16 +61,20 @@ _GUARDED = (
 
 def serve(settings: Settings, tracing: TracerProvider) -> None:
     redis = connect(settings.store or settings.redis)
+    key_limit = settings.key_store_bytes or settings.max_store_bytes // 2
+    ledger = Ledger(redis, settings.max_store_bytes, key_limit, settings.store_folder)
     client = Client(settings.redis, settings.worker_wait, settings.max_queue_bytes)
     gateway = Gateway(
         settings,
         client,
-        Store(redis, settings.response_lifetime),
-        Files(redis, settings.file_lifetime),
-        Batches(redis, WINDOW + settings.file_lifetime),
+        ledger,
+        Store(ledger, settings.response_lifetime),
+        Files(ledger, settings.file_lifetime),
+        Batches(ledger, WINDOW + settings.file_lifetime),
         Storage(settings),
         Metrics(client),
     )
+    report_store(gateway.metrics.provider.get_meter("gramway"), ledger)
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket] | None = None) -> None:
@@ -98,7 +104,7 @@ def create_app(gateway: Gateway) -> ASGIApp:
 
     @asynccontextmanager
     async def running(_: Litestar) -> AsyncIterator[None]:
-        async with gateway.client.running(), aclosing(gateway.store):
+        async with gateway.client.running(), gateway.ledger.running():
             async with gateway.storage.sweeping(), runner.running():
                 yield
             await asyncio.gather(*gateway.background, return_exceptions=True)

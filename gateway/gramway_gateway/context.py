@@ -11,6 +11,7 @@ from litestar import Request
 
 from gramway.bus.catalog import Batches, Files
 from gramway.bus.client import Client
+from gramway.bus.ledger import Ledger
 from gramway.bus.store import Store
 from gramway.dispatch import Caller
 from gramway_gateway import observing
@@ -28,6 +29,7 @@ HttpRequest = Request[Any, Any, Any]
 class Gateway:
     settings: Settings
     client: Client
+    ledger: Ledger
     store: Store
     files: Files
     batches: Batches

@@ -23,10 +23,13 @@ class Rules:
 class Settings:
     redis: str = field(repr=False)
     store: str | None = field(repr=False)
+    store_folder: Path | None
     host: str
     port: int
     lenient: bool
     response_lifetime: int
+    max_store_bytes: int
+    key_store_bytes: int | None
     files: str | None
     data_dir: Path | None
     file_lifetime: int

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 from litestar import Response, get
-from litestar.params import FromPath
+from litestar.params import FromPath, FromQuery
 from msgspec import UNSET, Struct, UnsetType
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
@@ -105,6 +105,7 @@ class Fleet(Struct):
 
 class Status(Struct):
     status: str
+    store: str | UnsetType = UNSET  # What is wrong with the store.
 
 
 @get("/v1/models")
@@ -145,11 +146,20 @@ async def health() -> Status:
 
 
 @get("/ready")
-async def ready(request: HttpRequest) -> Status:
-    """200 once Redis answers and a worker serves a model, and 503 otherwise."""
-    if not await Gateway.of(request).client.workers():
+async def ready(request: HttpRequest, store: FromQuery[bool] = False) -> Status:
+    """200 once Redis answers and a worker serves a model, and 503 otherwise.
+
+    If only the store is failing, the status is `degraded`. With `store=true` that is a 503 too.
+    """
+    gateway = Gateway.of(request)
+    if not await gateway.client.workers():
         raise GramwayError(Code.NO_WORKER, "No worker is serving a model yet.")
-    return Status("ready")
+    if not (fault := gateway.ledger.fault):
+        return Status("ready")
+    if store:
+        raise GramwayError(fault.code, fault.message)
+    # All gateways share the store. A 503 would have a load balancer drop them all, and chat too.
+    return Status("degraded", fault.message)
 
 
 async def _served(gateway: Gateway) -> Models:

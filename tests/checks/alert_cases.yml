@@ -16,12 +16,51 @@ tests:
     interval: 1m
     input_series:
       - {series: 'gramway_redis_up', values: 1 1 0+0x9}
+      - {series: 'gramway_store_up', values: 1 1 0+0x9}
       - {series: 'gramway_workers{gen_ai_request_model="m"}', values: 1 1 stale}
     promql_expr_test:
       - expr: ALERTS{alertstate="firing"}
         eval_time: 6m
         exp_samples:
           - {labels: 'ALERTS{alertname="GramwayRedisUnreachable", alertstate="firing", severity="critical"}', value: 1}
+
+  - name: only the store goes
+    interval: 1m
+    input_series:
+      - {series: 'gramway_redis_up', values: 1+0x30}
+      - {series: 'gramway_store_up', values: 1 1 0+0x28}
+      - {series: 'gramway_store_used_bytes', values: 80+0x30}
+      - {series: 'gramway_store_limit_bytes', values: 100+0x30}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 12m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="GramwayStoreUnavailable", alertstate="firing", severity="critical"}', value: 1}
+
+  - name: the store fills up
+    interval: 1m
+    input_series:
+      - {series: 'gramway_redis_up', values: 1+0x30}
+      - {series: 'gramway_store_up', values: 1+0x30}
+      - {series: 'gramway_store_used_bytes', values: 80 90+0x29}
+      - {series: 'gramway_store_limit_bytes', values: 100+0x30}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 12m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="GramwayStoreNearlyFull", alertstate="firing", severity="warning"}', value: 1}
+
+  - name: a key has used its share of the store
+    interval: 1m
+    input_series:
+      - {series: 'gramway_redis_up', values: 1+0x30}
+      - {series: 'gramway_store_refusals_total{gramway_cause="key_limit"}', values: 0 0 0+1x28}
+      - {series: 'gramway_store_refusals_total{gramway_cause="store_limit"}', values: 0+0x30}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 12m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="GramwayStoreRefusing", alertstate="firing", gramway_cause="key_limit", severity="warning"}', value: 1}
 
   - name: one model loses its last worker
     interval: 1m

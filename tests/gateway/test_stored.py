@@ -116,7 +116,7 @@ def test_a_response_whose_gateway_stops_fails(thinker, other, keys, how):
     *_, last = map(valid, other.retrieve(id, stream=True))
     assert (last.response.error.type, other.retrieve(id).status) == ("shutting_down", "failed")
     if how == "terminate":
-        assert [0 < keys.ttl(key) <= 500 for key in keys.keys(f"*{id}")] == [True, True]
+        assert 0 < keys.ttl(f"gramway:response::{id}") <= 500
 
 
 def test_format_1_opens_and_a_later_one_is_refused(thinker, other, keys):
@@ -126,9 +126,11 @@ def test_format_1_opens_and_a_later_one_is_refused(thinker, other, keys):
     fields = {"version": 1, "input": "[]", "response": json.dumps(response)}
     keys.hset("gramway:response::resp_old", mapping=fields)
     assert other.retrieve("resp_old").output_text == "Hi"
-    assert create(thinker, previous_response_id="resp_old", input="say:a").output_text == "a"
-    keys.hset("gramway:response::resp_old", "version", 2)
-    with pytest.raises(openai.InternalServerError, match="format 2"):
+    following = create(thinker, previous_response_id="resp_old", input="say:a")
+    assert following.output_text == "a"
+    keys.hset("gramway:response::resp_old", "version", 3)
+    assert [item.role for item in other.input_items.list(following.id)] == ["user", "assistant"]
+    with pytest.raises(openai.InternalServerError, match="format 3"):
         other.retrieve("resp_old")
 
 

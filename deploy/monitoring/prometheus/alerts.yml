@@ -16,6 +16,27 @@ groups:
         annotations:
           summary: The gateway {{ $labels.instance }} can't use Redis. Its /ready says why.
 
+      # The store may be in the queue's Redis, and then one alert is enough.
+      - alert: GramwayStoreUnavailable
+        expr: gramway_store_up == 0 unless gramway_redis_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The gateway {{ $labels.instance }} can't write to the store. Its /ready says why.
+
+      - alert: GramwayStoreNearlyFull
+        expr: max(gramway_store_used_bytes) / min(gramway_store_limit_bytes) > 0.85
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The store is {{ $value | humanizePercentage }} full. Raise --max-store-bytes, or lower --response-lifetime.
+
+      - alert: GramwayStoreRefusing
+        expr: sum by (gramway_cause) (increase(gramway_store_refusals_total{gramway_cause=~".*_limit"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Responses or files were not stored ({{ $labels.gramway_cause }}). The gateways' logs name the flag to raise.
+
       # A gateway forgets a model soon after its last worker, so this looks back for six hours.
       - alert: GramwayNoWorker
         expr: |

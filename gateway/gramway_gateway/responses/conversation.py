@@ -40,7 +40,7 @@ def turns(instructions: str | None, context: Context) -> Iterator[Turn]:
 def to_store(context: Context, found: Mapping[Attachment, Sequence[str | Image]]) -> list[Item]:
     """The items, with each picture that came in a data URL as the model saw it, if that is smaller.
 
-    Every later response stores its own copy, so a photograph's full size would add up.
+    A photograph's full size would use up the store, and be read again for every later response.
     """
 
     def smaller(place: str, given: Item) -> Item:

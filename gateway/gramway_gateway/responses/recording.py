@@ -1,4 +1,4 @@
-"""Write a response to the store as it is made."""
+"""Write a response to the store as it is made, if it is to be stored and there is room."""
 
 import asyncio
 import time
@@ -7,7 +7,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import msgspec
 
-from gramway.bus.store import LEASE_MS, Store
+from gramway.bus.ledger import StoreFullError
+from gramway.bus.logs import LEASE_MS
+from gramway.bus.store import Store
 from gramway.errors import GramwayError
 from gramway_gateway.responses import stored
 from gramway_gateway.responses.events import Rendering
@@ -24,12 +26,18 @@ class Recording:
         self._unwritten: list[bytes] = []
         self._snapshot = b""  # The response, as of its last change of status, until it is written.
         self._closed = False
+        self.headers: dict[str, str] = {}
 
     @asynccontextmanager
-    async def opened(self, input: list[Item]) -> AsyncIterator[None]:
+    async def opened(self, input: list[Item], earlier: stored.Earlier) -> AsyncIterator[None]:
         """A response that hasn't ended when the block does is cancelled."""
-        encode = msgspec.json.encode
-        await self._store.create(self._id, encode(input), encode(self._rendering.response))
+        try:
+            await self._create(input, earlier)
+        except StoreFullError as full:
+            self._go_unstored(full)
+        if not self._rendering.response["store"]:
+            yield
+            return
         interval = stored.POLL if self._rendering.response["background"] else RENEW
         self._keeping = asyncio.create_task(self._keep(interval))
         try:
@@ -46,13 +54,7 @@ class Recording:
         """The terminal event comes only once the store has it."""
         response = self._rendering.response
         async for event in self._rendering.events():
-            self._unwritten.append(event.data)
-            if event.name == f"response.{response['status']}":
-                self._snapshot = msgspec.json.encode(response)
-                if response["status"] not in stored.RUNNING:
-                    self._keeping.cancel()
-                    await self._close()
-            yield event
+            yield await self._recorded(event) if response["store"] else event
 
     async def run_alone(self, resources: AsyncExitStack) -> None:
         """Run with no client until the response ends, or is cancelled or deleted."""
@@ -66,6 +68,40 @@ class Recording:
             running = asyncio.create_task(run())
             self._keeping.add_done_callback(lambda task: task.cancelled() or running.cancel())
             await asyncio.wait([running])
+
+    async def _create(self, input: list[Item], earlier: stored.Earlier) -> None:
+        """Only the items after the earlier input are stored, if the store can link to that."""
+        encode = msgspec.json.encode
+        new, response = input[len(earlier.input) :], encode(self._rendering.response)
+        if not await self._store.create(self._id, encode(new), response, after=earlier.id):
+            await self._store.create(self._id, encode(input), response)
+
+    def _go_unstored(self, full: StoreFullError) -> None:
+        if self._rendering.response["background"]:
+            message = f"A background response has to be stored. {full.message}"
+            raise GramwayError(full.code, message, "background")
+        self._rendering.response["store"] = False
+        self.headers["x-gramway-not-stored"] = full.cause
+
+    async def _recorded(self, event: Named) -> Named:
+        response = self._rendering.response
+        self._unwritten.append(event.data)
+        if event.name != f"response.{response['status']}":
+            return event
+        self._snapshot = msgspec.json.encode(response)
+        if response["status"] in stored.RUNNING:
+            return event
+        self._keeping.cancel()
+        try:
+            await self._close()
+        except StoreFullError as full:
+            self._go_unstored(full)
+            self._closed = True
+            with suppress(GramwayError):  # Then its lease lapses.
+                await self._store.delete(self._id)
+            number = self._written + len(self._unwritten) - 1
+            return stored.event(response["status"], number, response=response)
+        return event
 
     async def _keep(self, interval: float) -> None:
         """Ends when another gateway has closed the response."""
@@ -85,8 +121,10 @@ class Recording:
             try:
                 await self._write(closes=True)
                 self._closed = True
-            except GramwayError:
-                if time.monotonic() > deadline:
+            except GramwayError as error:
+                has_client = not self._rendering.response["background"]
+                can_go_unstored = has_client and isinstance(error, StoreFullError)
+                if can_go_unstored or time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(RENEW)
 

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from gramway.errors import GramwayError
 from gramway.protocol import Constraint, Generate, JsonSchema
 from gramway_gateway.constraints import ResponseFormat, formatted
 from gramway_gateway.context import Gateway
@@ -66,16 +65,10 @@ class ResponsesRequest(Generating, kw_only=True):
         asks = self.text and self.text.verbosity not in (None, "medium")
         return [*super().without_effect(), *(["text.verbosity"] if asks else [])]
 
-    async def context(self, gateway: Gateway) -> Context:
+    async def context(self, gateway: Gateway, earlier: stored.Earlier) -> Context:
         """Every item that the model is to see, those of earlier responses first."""
-        context: Context = {}
-        if self.previous_response_id:
-            try:
-                earlier = await stored.conversation(gateway.store, self.previous_response_id)
-            except GramwayError as error:
-                error.param = "previous_response_id"
-                raise
-            context = {f"previous_response_id.items[{i}]": item for i, item in enumerate(earlier)}
+        before = enumerate([*earlier.input, *earlier.output])
+        context = {f"previous_response_id.items[{i}]": item for i, item in before}
         given, inputs = self.input, Inputs(gateway)
         if isinstance(given, str):
             given = [InputItem(role="user", content=given)]

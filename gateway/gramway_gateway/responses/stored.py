@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -30,6 +30,14 @@ class Outcome(Struct):
     @staticmethod
     def of(response: bytes) -> "Outcome":
         return msgspec.json.decode(response, type=Outcome)
+
+
+class Earlier(NamedTuple):
+    """The response that a request continues, if it names one."""
+
+    id: str
+    input: list[dict[str, Any]]  # It holds all that came before.
+    output: list[dict[str, Any]]
 
 
 def event(name: str, number: int, **fields: Any) -> Named:
@@ -61,14 +69,19 @@ async def outcome(store: Store, id: str) -> Outcome:
 
 
 async def input_items(store: Store, id: str) -> list[dict[str, Any]]:
-    return msgspec.json.decode((await store.read(id, "input")).content, type=list[dict[str, Any]])
+    return [item for items in await store.inputs(id) for item in msgspec.json.decode(items)]
 
 
-async def conversation(store: Store, id: str) -> list[dict[str, Any]]:
-    """A response's input, which holds all that came before it, and its output."""
-    if (earlier := await outcome(store, id)).status in RUNNING:
-        raise invalid("previous_response_id", "names a response that has not ended yet")
-    return [*await input_items(store, id), *earlier.output]
+async def earlier(store: Store, id: str | None) -> Earlier:
+    if not id:
+        return Earlier("", [], [])
+    try:
+        if (ended := await outcome(store, id)).status in RUNNING:
+            raise invalid("previous_response_id", "names a response that has not ended yet")
+        return Earlier(id, await input_items(store, id), ended.output)
+    except GramwayError as error:
+        error.param = "previous_response_id"
+        raise
 
 
 async def cancel(store: Store, id: str, response: bytes) -> bytes:
@@ -81,10 +94,9 @@ async def cancel(store: Store, id: str, response: bytes) -> bytes:
 async def follow(store: Store, id: str, first: int) -> AsyncIterator[Named]:
     while True:
         found = await store.read(id, None)
-        while first < found.events and (page := await store.events(id, first)):
-            first += len(page)
-            for data in page:
-                yield Named(msgspec.json.decode(data, type=_Typed).type, data)
+        async for data in store.events_between(id, first, found.events):
+            first += 1
+            yield Named(msgspec.json.decode(data, type=_Typed).type, data)
         if found.state == "closed":
             return
         await (raw(store, id) if found.state == "lapsed" else asyncio.sleep(POLL))

@@ -1,4 +1,4 @@
-"""The records of files and batches. They are laid out as `store` says, and can also be listed.
+"""The records of files and batches. They are laid out as `logs` says, and can also be listed.
 
 An owner's list is a sorted set of ids, and an id begins with the time at which it was made. The
 unfinished batches of all owners are in one set, where any gateway finds those whose lease lapsed.
@@ -9,11 +9,11 @@ import time
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from arq import ArqRedis
-
-from gramway.bus.connection import reaching
-from gramway.bus.store import FORMAT, PAGE, Logs
+from gramway.bus.ledger import Ledger
+from gramway.bus.logs import PAGE, Logs
 from gramway.errors import BusyError, Code
+
+FORMAT = 1
 
 _UNFINISHED = "gramway:unfinished-batches"  # Each member is OWNER:ID.
 
@@ -23,6 +23,7 @@ local id, lifetime, input, response = unpack(ARGV, 1, 4)
 local function outlast(key)
   if redis.call('TTL', key) < 2 * lifetime then redis.call('EXPIRE', key, 2 * lifetime) end
 end
+local limit = limit_passed(record, #input + #response)
 local function add()
   local prefix = string.sub(record, 1, -#id - 1)
   for _, other in ipairs(redis.call('ZRANDMEMBER', KEYS[3], 4)) do
@@ -32,12 +33,14 @@ local function add()
   redis.call('EXPIRE', record, lifetime)
   redis.call('ZADD', KEYS[3], 0, id)
   outlast(KEYS[3])
+  account()
 end
 """
-_ADD_FILE = f"{_ADDING}add()"
+_ADD_FILE = f"{_ADDING}return limit or add()"
 _ADD_BATCH = f"""{_ADDING}
 local owner, holder, most = unpack(ARGV, 5, 7)
 if redis.call('EXISTS', record) == 1 then return 1 end
+if limit then return limit end
 local count = 0
 for _, member in ipairs(redis.call('SMEMBERS', '{_UNFINISHED}')) do
   if string.match(member, '^[^:]*') == owner then
@@ -102,8 +105,10 @@ def new_id(prefix: str) -> str:
 
 
 class _Catalog(Logs):
-    def __init__(self, redis: ArqRedis, lifetime: int) -> None:
-        super().__init__(redis, lifetime)
+    version = FORMAT
+
+    def __init__(self, ledger: Ledger, lifetime: int) -> None:
+        super().__init__(ledger, lifetime)
         self._list = self._script(_LIST)
 
     async def listed(self, after: str | None, *, newest_first: bool) -> AsyncIterator[Listed]:
@@ -112,7 +117,7 @@ class _Catalog(Logs):
         while True:
             first = f"({after}" if after else start
             bounds = [first, end, "BYLEX", *order, "LIMIT", "0", str(PAGE)]
-            with reaching():
+            with self._ledger.reaching():
                 page = await self._list(self._with_list(""), bounds)
             for _, response, cancelled in page:
                 if response:
@@ -129,37 +134,39 @@ class Files(_Catalog):
     kind = "file"
     missing = Code.FILE_NOT_FOUND, "There is no file {}. It may have expired, or been deleted."
 
-    def __init__(self, redis: ArqRedis, lifetime: int) -> None:
-        super().__init__(redis, lifetime)
+    def __init__(self, ledger: Ledger, lifetime: int) -> None:
+        super().__init__(ledger, lifetime)
         self._add = self._script(_ADD_FILE)
 
-    async def create(self, id: str, input: bytes, response: bytes, lifetime: int) -> None:
-        with reaching():
-            await self._add(self._with_list(id), [id, lifetime, input, response])
+    async def create(
+        self, id: str, input: bytes, response: bytes, lifetime: int, *, limited: bool = True
+    ) -> None:
+        """Unless it is `limited`, the record is made even if the store is at a limit."""
+        arguments = id, lifetime, input, response
+        await self._ledger.add(self._add, self._with_list(id), arguments, limited=limited)
 
 
 class Batches(_Catalog):
     kind = "batch"
     missing = Code.BATCH_NOT_FOUND, "There is no batch {}. It may be older than --file-lifetime."
 
-    def __init__(self, redis: ArqRedis, lifetime: int) -> None:
-        super().__init__(redis, lifetime)
+    def __init__(self, ledger: Ledger, lifetime: int) -> None:
+        super().__init__(ledger, lifetime)
         self._add, self._cancel = self._script(_ADD_BATCH), self._script(_CANCEL)
         self._take_over, self._hand_over = self._script(_TAKE_OVER), self._script(_HAND_OVER)
 
     async def create(self, id: str, input: bytes, response: bytes, most_open: int) -> Hold:
         hold = Hold(self._owner, id, secrets.token_hex(6))
         arguments = id, self._lifetime, input, response, hold.owner, hold.holder, most_open
-        with reaching():
-            if await self._add(self._with_list(id), arguments):
-                return hold
+        if await self._ledger.add(self._add, self._with_list(id), arguments):
+            return hold
         message = f"This key has {most_open} unfinished batches (--max-open-batches). Wait for one."
         raise BusyError(Code.RATE_LIMIT_EXCEEDED, message, 60)
 
     async def take_over(self) -> Hold | None:
         """Hold a batch, of any owner, whose lease has lapsed."""
         holder = secrets.token_hex(6)
-        with reaching():
+        with self._ledger.reaching():
             if not (member := await self._take_over(args=[holder])):
                 return None
         owner, _, id = member.decode().partition(":")
@@ -167,10 +174,10 @@ class Batches(_Catalog):
 
     async def hand_over(self, hold: Hold) -> None:
         """Let the lease lapse now."""
-        with reaching():
+        with self._ledger.reaching():
             await self._hand_over(self._keys(hold.id), [hold.holder])
 
     async def cancel(self, id: str) -> None:
         """Leave word for the holder, in the field `cancelled`."""
-        with reaching():
+        with self._ledger.reaching():
             await self._cancel(self._keys(id))

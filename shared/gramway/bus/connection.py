@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
@@ -15,6 +15,7 @@ from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import OutOfMemoryError
 
 from gramway.errors import Code, GramwayError, SetupError
 
@@ -92,18 +93,30 @@ def _through_sentinels(url: str) -> ConnectionPool:
     return SentinelConnectionPool(name, sentinels, **options, **_OPTIONS)  # type: ignore[no-untyped-call]
 
 
+def shortage(fault: Exception) -> Literal["memory", "disk"] | None:
+    """What Redis lacks, if that is why it refused a write."""
+    if isinstance(fault, OutOfMemoryError):
+        return "memory"
+    return "disk" if "MISCONF " in str(fault) else None
+
+
 def reason(fault: Exception) -> str:
     """What went wrong, with nothing of the command. redis-py's words hold no password."""
+    match shortage(fault):
+        case "memory":
+            return "its memory is full. Raise its `maxmemory`, or lower --max-queue-bytes"
+        case "disk":
+            return "it can't write to the folder that its `dir` setting names. Free some space"
     return str(fault).partition(" : ")[0].rstrip(".")[:200] or "it does not answer"
 
 
 @contextmanager
-def reaching() -> Iterator[None]:
+def reaching(name: str = "Redis") -> Iterator[None]:
     """Around a gateway's use of Redis, so that a fault is a clear error."""
     try:
         yield
     except FAULTS as fault:
-        message = f"The gateway can't use Redis: {reason(fault)}. Try again shortly."
+        message = f"The gateway can't use {name}: {reason(fault)}. Try again shortly."
         raise GramwayError(Code.QUEUE_UNAVAILABLE, message) from None
 
 

@@ -1,86 +1,89 @@
-"""Records that any gateway can read: stored responses here, and files and batches in `catalog`.
+"""Stored responses, in the API's own shapes.
 
-Format 1 is a hash of `version`, `input` and `response`, beside a list of events. All but the
-version are JSON. `input` never changes, and `response` is the record's latest state. A record that
-is being written also has a `lease`. If it has a `holder` too, only that holder may write.
+Format 2 differs in two ways from format 1, which `logs` describes.
+
+The input is a hash of its own, of `items` and perhaps `previous`, the key of an earlier input
+whose items come first. So a conversation is stored once. The ledger keeps an input for as long as
+its own response or a later input needs it.
+
+The events repeat the response's text many times. So once the record is closed, `packed` replaces
+both the list and `response`, and `count` says how many events there are. It is in the xz format,
+with the response on the first line and an event on each later one.
 """
 
+import asyncio
+import io
+import lzma
 import secrets
-from collections.abc import Awaitable, Sequence
-from copy import copy
-from dataclasses import dataclass
-from typing import ClassVar, Literal, Self, cast
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 
-import msgspec
-from arq import ArqRedis
-from redis.commands.core import AsyncScript
-
-from gramway.bus.connection import reaching
+from gramway.bus.ledger import Ledger
+from gramway.bus.logs import PAGE, Field, Logs, Stored
 from gramway.errors import Code, GramwayError
 
-FORMAT = 1
-LEASE_MS = 15_000
-PAGE = 256
+FORMAT = 2
 
-ResponseStatus = Literal["open", "lapsed", "closed"]
-Field = Literal["input", "response", "cancelled"]
+_SECRET = "gramway:replay-key"
+_LARGEST_WINDOW = 4 << 20  # Bytes. Compressing takes about eight times as much memory.
 
-_PRELUDE = f"""
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local record, events, LEASE = KEYS[1], KEYS[2], {LEASE_MS}
-"""
+# Until it is packed, the response is in the record and in up to four events. That much is reserved.
 _CREATE = f"""
-redis.call('HSET', record, 'version', {FORMAT}, 'input', ARGV[2], 'response', ARGV[3],
-  'lease', now + LEASE)
-redis.call('EXPIRE', record, ARGV[1])
-"""
-# The events come with the number of the first, so sending them twice appends them once.
-_APPEND = """
-if redis.call('HEXISTS', record, 'lease') == 0 then return 0 end
-if (redis.call('HGET', record, 'holder') or '') ~= ARGV[6] then return 0 end
-local lifetime, first, response, closes = unpack(ARGV, 1, 4)
-local added = cmsgpack.unpack(ARGV[5])
-for i = math.max(redis.call('LLEN', events) - first, 0) + 1, #added do
-  redis.call('RPUSH', events, added[i])
-end
-if response ~= '' then redis.call('HSET', record, 'response', response) end
-if closes == '1' then redis.call('HDEL', record, 'lease')
-else redis.call('HSET', record, 'lease', now + LEASE) end
-for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, lifetime) end
+local input, previous = KEYS[3], KEYS[4]
+local lifetime, items, response = unpack(ARGV, 1, 3)
+if redis.call('EXISTS', record) == 1 then return 1 end
+if previous and not (entry_of(previous) and redis.call('EXISTS', previous) == 1) then return 0 end
+local reserved = 5 * #response
+local limit = limit_passed(record, #items + OVERHEAD + reserved)
+if limit then return limit end
+redis.call('HSET', input, 'items', items, 'previous', previous or '')
+charge(input, memory_of(input), previous)
+redis.call('HSET', record, 'version', {FORMAT}, 'response', response, 'lease', now + LEASE,
+  'reserved', reserved)
+redis.call('EXPIRE', record, lifetime)
+account(input)
 return 1
 """
-_READ = """
-local version, lease = unpack(redis.call('HMGET', record, 'version', 'lease'))
-if not version then return nil end
-local state = not lease and 'closed' or tonumber(lease) < now and 'lapsed' or 'open'
-return {version, state, redis.call('LLEN', events), ARGV[1] and redis.call('HGET', record, ARGV[1])}
+# A page of inputs, from KEYS[1] back, and the key of the one before them.
+_INPUTS = f"""
+local found, key = {{}}, KEYS[1]
+while key ~= '' and #found < {PAGE} do
+  local items, previous = unpack(redis.call('HMGET', key, 'items', 'previous'))
+  if not items then return nil end
+  found[#found + 1], key = items, previous
+end
+return {{found, key}}
+"""
+_PACK = """
+if redis.call('HDEL', record, 'response') == 0 then return end
+redis.call('DEL', events)
+redis.call('HSET', record, 'packed', ARGV[1], 'count', ARGV[2])
+account()
 """
 
 
-@dataclass(frozen=True)
-class Stored:
-    state: ResponseStatus
-    events: int  # How many there are.
-    content: bytes  # The field that was asked for.
+class Store(Logs):
+    kind, version = "response", FORMAT
+    missing = (
+        Code.RESPONSE_NOT_FOUND,
+        "There is no stored response {}. It was made with store: false or while the store was "
+        "full, or has been deleted, or is older than --response-lifetime.",
+    )
 
+    def __init__(self, ledger: Ledger, lifetime: int) -> None:
+        super().__init__(ledger, lifetime)
+        self._create, self._inputs = self._script(_CREATE), self._script(_INPUTS)
+        self._replace_with_packed = self._script(_PACK)
 
-class Logs:
-    """Records of one kind, each with its lease and its log of events."""
+    async def create(self, id: str, items: bytes, response: bytes, after: str = "") -> bool:
+        """Its input is that of the response `after`, if one is named, and then `items`.
 
-    kind: ClassVar[str]  # A part of their keys.
-    missing: ClassVar[tuple[Code, str]]  # The error for an unknown id, with {} for the id.
-
-    def __init__(self, redis: ArqRedis, lifetime: int) -> None:
-        self._redis, self._lifetime = redis, lifetime
-        self._owner = ""
-        self._append, self._read = self._script(_APPEND), self._script(_READ)
-
-    def of(self, owner: str) -> Self:
-        """The records as one API key sees them."""
-        view = copy(self)
-        view._owner = owner
-        return view
+        False, with nothing written, if that input has gone or is in format 1.
+        """
+        keys = [*self._keys(id), *(self._input_key(each) for each in (id, after) if each)]
+        return bool(await self._ledger.add(self._create, keys, [self._lifetime, items, response]))
 
     async def append(
         self,
@@ -92,67 +95,74 @@ class Logs:
         closes: bool,
         holder: str = "",
     ) -> bool:
-        """Renew the lease, or close the record.
-
-        False, with nothing written, if the record is closed, gone or another holder's.
-        """
-        packed = msgspec.msgpack.encode([event.decode() for event in events])
-        with reaching():
-            arguments = self._lifetime, first, response, int(closes), packed, holder
-            return bool(await self._append(self._keys(id), arguments))
+        was_open = await super().append(id, first, events, response, closes=closes, holder=holder)
+        if closes:
+            with suppress(GramwayError):  # Then it takes more room, and reads the same.
+                await self._pack(id)
+        return was_open
 
     async def read(self, id: str, field: Field | None) -> Stored:
-        with reaching():
-            found = await self._read(self._keys(id), [field] if field else [])
-        if not found:
-            code, message = self.missing
-            raise GramwayError(code, message.format(repr(id[:100])))
-        version, state, events, *content = found
-        if int(version) != FORMAT:
-            message = f"A later release stored this {self.kind}, in format {int(version)}. Upgrade."
-            raise GramwayError(Code.INTERNAL_ERROR, message)
-        return Stored(state.decode(), events, b"".join(filter(None, content)))
+        found = await super().read(id, field)
+        if field == "response" and not found.content:
+            found = await super().read(id, "packed")
+            return replace(found, content=await asyncio.to_thread(next, _lines(found.content)))
+        return found
 
-    async def events(self, id: str, first: int) -> list[bytes]:
-        """The next page of events."""
-        with reaching():
-            page = self._redis.lrange(self._keys(id)[1], first, first + PAGE - 1)
-            return await cast(Awaitable[list[bytes]], page)
+    async def events_between(self, id: str, first: int, end: int) -> AsyncIterator[bytes]:
+        """The record may be packed at any moment, so what the list lacks is looked for there."""
+        while first < end and (page := (await self.events(id, first))[: end - first]):
+            first += len(page)
+            for event in page:
+                yield event
+        if first < end:
+            rest = islice(_lines((await self.read(id, "packed")).content), 1 + first, 1 + end)
+            while page := await asyncio.to_thread(lambda: list(islice(rest, PAGE))):
+                for event in page:
+                    yield event
 
-    async def delete(self, id: str) -> None:
-        with reaching():
-            await self._redis.delete(*self._keys(id))
-
-    def _script(self, body: str) -> AsyncScript:
-        return self._redis.register_script(_PRELUDE + body)
-
-    def _keys(self, id: str) -> list[str]:
-        return [f"gramway:{self.kind}{suffix}:{self._owner}:{id}" for suffix in ("", "-events")]
-
-
-class Store(Logs):
-    """Stored responses, in the API's own shapes."""
-
-    kind = "response"
-    missing = (
-        Code.RESPONSE_NOT_FOUND,
-        "There is no stored response {}. It was made with store: false, "
-        "or has been deleted, or is older than --response-lifetime.",
-    )
-
-    def __init__(self, redis: ArqRedis, lifetime: int) -> None:
-        super().__init__(redis, lifetime)
-        self._create = self._script(_CREATE)
-
-    async def create(self, id: str, input: bytes, response: bytes) -> None:
-        with reaching():
-            await self._create(self._keys(id), [self._lifetime, input, response])
+    async def inputs(self, id: str) -> list[bytes]:
+        """The response's whole input, as lists of items in order."""
+        if (found := await self.read(id, "input")).version == 1:
+            return [found.content]
+        newest_first, key = [], self._input_key(id)
+        while key:
+            with self._ledger.reaching():
+                page = await self._inputs([key])
+            if not page:
+                raise self._not_found(id)
+            newest_first += page[0]
+            key = page[1].decode()
+        return newest_first[::-1]
 
     async def secret(self) -> str:
         """A secret that is made once, and that every gateway of this store shares."""
-        with reaching():
-            await self._redis.setnx("gramway:replay-key", secrets.token_urlsafe())
-            return str((await self._redis.get("gramway:replay-key")).decode())
+        with self._ledger.reaching():
+            while not (secret := await self._redis.get(_SECRET)):
+                await self._redis.setnx(_SECRET, secrets.token_urlsafe())
+        return str(secret.decode())
 
-    async def aclose(self) -> None:
-        await self._redis.connection_pool.disconnect()
+    async def _pack(self, id: str) -> None:
+        found = await super().read(id, "response")
+        if found.version == FORMAT and found.state == "closed" and found.content:
+            events = [event async for event in self.events_between(id, 0, found.events)]
+            packed = await asyncio.to_thread(_packed, [found.content, *events])
+            with self._ledger.reaching():
+                await self._replace_with_packed(self._keys(id), [packed, len(events)])
+
+    def _input_key(self, id: str) -> str:
+        return f"gramway:response-input:{self._owner}:{id}"
+
+
+def _packed(lines: list[bytes]) -> bytes:
+    """zlib would not do: it finds no repeat that is over 32 kB away."""
+    text = b"\n".join(lines)
+    window = min(max(len(text), 4096), _LARGEST_WINDOW)
+    quick = {"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": window}
+    return lzma.compress(text, filters=[quick])
+
+
+def _lines(packed: bytes) -> Iterator[bytes]:
+    """It unpacks only as far as it is read."""
+    with lzma.open(io.BytesIO(packed)) as file:
+        for line in file:
+            yield line.removesuffix(b"\n")
