@@ -1,98 +1,38 @@
 """Load a fleet of scripted workers on loopback, and check or time what comes of it.
 
-python -m benchmarks.fleet soak|pause|streams|queue|latency
+python -m benchmarks.fleet pause|conversations|streams|queue|latency
 """
 
 import asyncio
-import json
 import multiprocessing
 import random
 import resource
 import statistics
 import sys
 import time
-from collections import Counter
 from itertools import pairwise
 
 import httpx
 import psutil
+import uvloop
 
-from gramway.bus.server import Server
+from gramway.bus.server import Handler, Server
 from gramway.protocol import Accepted, Delta, Fingerprint, Origin, Started, Step, WorkerInfo
 from tests.support import processes
-from tests.support.calling import BOTH, FLAT
-from tests.support.deciding import TICKET
 from tests.support.fleet import Fleet
-from tests.support.jobs import job_keys, send
+from tests.support.jobs import send
 
 CHAT = "/v1/chat/completions"
-KILL_EVERY = 4  # Seconds.
 
 
 def chat(script, **fields):
     return {"messages": [{"role": "user", "content": script}], **fields}
 
 
-async def ask(http, url, number):
-    """One request of a mix. Returns "valid" or an error's code, and fails on anything else."""
-    text = f"{number} añ🐢 " + "".join(random.Random(number).choices("wxyz ", k=12))
-    shape = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
-    typed = json.dumps({"a": text}, ensure_ascii=False)
-    path, body, expected = [
-        (CHAT, chat(f"slow:say:{text}", stream=True), text),
-        (CHAT, chat(f"slow:say:{typed}", stream=True, json_schema=shape), typed),
-        (CHAT, chat(f"say:{typed}", json_schema=shape, service_tier="flex"), typed),
-        (
-            "/v1/responses",
-            {"input": BOTH, "tools": FLAT, "store": False},
-            '{"on": true}{"level": 2}',
-        ),
-        ("/v1/systemone", TICKET | {"state": f"say:Answer: billing{number}"}, "billing"),
-    ][number % 5]
-    reply = await http.post(url + path, json=body)
-    lines = [line[6:] for line in reply.text.split("\n") if line.startswith("data: {")]
-    *_, last = parts = list(map(json.loads, lines or [reply.text]))
-    if last.get("error"):
-        return last["error"]["code"]
-    if path == CHAT:
-        choices = [part["choices"][0] for part in parts]
-        found = "".join(c.get("delta", c.get("message")).get("content", "") for c in choices)
-        assert choices[-1]["finish_reason"] == "stop"
-    elif "output" in last:
-        found = "".join(item["arguments"] for item in last["output"])
-    else:
-        found = last["answers"]["team"]["choice"]
-    assert found == expected, (found, expected)
-    return "valid"
-
-
-async def soak(fleet, http, count=2000):
-    """Two gateways and three workers, of which the oldest is killed every few seconds."""
-    urls = [fleet.gateway().url for _ in range(2)]
-    workers, room = [fleet.worker(slots=8) for _ in range(3)], asyncio.Semaphore(32)
-
-    async def kill():
-        while True:
-            await asyncio.sleep(KILL_EVERY)
-            workers[-3].kill()
-            workers.append(processes.start_scripted_worker(fleet.url, "m", slots=8))
-            fleet.callback(workers[-1].kill)
-
-    async def one(number):
-        async with room:
-            return await ask(http, urls[number // 5 % 2], number)
-
-    killing = asyncio.create_task(kill())
-    outcomes = Counter(await asyncio.gather(*map(one, range(count))))
-    killing.cancel()
-    await asyncio.sleep(3)
-    print(f"{dict(outcomes)}, {len(workers) - 3} kills, keys left: {job_keys(fleet.keys)}")
-
-
 async def pause(fleet, http):
     """The longest silence in a stream whose worker is killed, with a spare ready."""
     url, worker = fleet.gateway().url, fleet.worker()
-    for _ in range(5):
+    for _ in range(10):
         times, body = [], chat("slow:", stream=True, regex="[a-z]{250}")
         async with http.stream("POST", url + CHAT, json=body) as reply:
             async for _ in reply.aiter_bytes():
@@ -101,15 +41,56 @@ async def pause(fleet, http):
                     worker.kill()
                     worker, times = spare, [time.perf_counter()] * 6
                 times.append(time.perf_counter())
-        print(f"{max(b - a for a, b in pairwise(times)):.1f} s")
+        print(f"{max(b - a for a, b in pairwise(times)):.2f} s")
 
 
-async def streams(fleet, http, count=1000, seconds=10):
+async def conversations(fleet, http, count=20, turns=10):
+    """The share of later turns' prompts that is cached, on four workers that read 1,000 tokens/s.
+
+    Also the longest wait for a slot while some worker had room, against the wait that is allowed.
+    """
+    url, rate = fleet.gateway().url, 0.001
+    for _ in range(4):
+        fleet.worker(slots=4, seconds_per_token=rate)
+    prompt = cached = 0
+
+    async def converse(number):
+        nonlocal prompt, cached
+        words, messages = random.Random(number), []
+        for turn in range(turns):
+            await asyncio.sleep(words.uniform(0, 2))  # Its user thinks.
+            text = "".join(words.choices("qwxyz ", k=100 if turn else 1000))
+            messages.append({"role": "user", "content": f"{text} say:Yes, {turn}."})
+            reply = (await http.post(url + CHAT, json={"messages": messages})).json()
+            messages.append(reply["choices"][0]["message"])
+            prompt += reply["usage"]["prompt_tokens"] * bool(turn)
+            cached += reply["usage"]["prompt_tokens_details"]["cached_tokens"] * bool(turn)
+
+    talking, overdue = asyncio.gather(*map(converse, range(count))), [0]
+    while not talking.done():
+        await asyncio.sleep(0.02)
+        overdue += [await asyncio.to_thread(longest_overdue, fleet.keys, slots=4 * 4)]
+    await talking
+    print(f"{cached / prompt:.1%} of later turns' prompt tokens were cached")
+    print(f"Beside a free slot, a job waited at most {max(overdue)} ms past its preference")
+
+
+def longest_overdue(keys, slots):
+    """Milliseconds for which a job has been free for any worker to take, while one has room."""
+    with keys.pipeline() as now:
+        queued, (seconds, micros) = now.zrange("gramway:decode:m", 0, -1).time().execute()
+    if len(keys.keys("gramway:job:*")) - len(queued) >= slots:
+        return 0
+    until = [int(entry.split(b":")[3]) for entry in queued]
+    return max((seconds * 1000 + micros // 1000 - each for each in until), default=0)
+
+
+async def streams(fleet, http, count=10_000, seconds=10):
     """One gateway's memory and CPU with many streams, and Redis's for each event.
 
     The events come from a stand-in for workers, which would otherwise take all of the CPU.
     """
-    stack, events = fleet.gateway(), 0
+    stack, events = fleet.gateway("--max-queue", str(count)), 0
     stand_in = multiprocessing.get_context("spawn").Process(target=emit, args=(fleet.url, count))
     stand_in.start()
     fleet.callback(stand_in.kill)
@@ -121,7 +102,10 @@ async def streams(fleet, http, count=1000, seconds=10):
         while data := await reader.read(1 << 16):
             events += data.count(b"data: ")
 
-    readers = [asyncio.create_task(read()) for _ in range(count)]
+    readers = []
+    for _ in range(count):  # A few hundred a second, as they would come.
+        readers.append(asyncio.create_task(read()))
+        await asyncio.sleep(0.004)
     while len(fleet.keys.keys("gramway:events:*")) < count or fleet.keys.zcard("gramway:waiting:m"):  # noqa: ASYNC110
         await asyncio.sleep(1)
     before = events, *usage(stack, fleet)
@@ -139,21 +123,23 @@ async def streams(fleet, http, count=1000, seconds=10):
 
 
 def emit(url, slots):
-    """A worker with no model, each of whose jobs gains a token ten times a second."""
+    """A worker with no model, each of whose jobs gains a token once in two seconds."""
     origin, marks = Origin("none", "0"), Fingerprint("", "")
     server = Server(url, WorkerInfo("w", "m", origin, marks, "", "", 99, slots, 0, ("chat",), ()))
 
     async def accept(lease, job):
         await server.publish(lease, Accepted())
-        await server.pass_on(lease)
+        await server.pass_on(lease, "decode")
 
     async def decode(lease, job):
         await server.publish(lease, Started(origin, marks))
+        await asyncio.sleep(random.uniform(0, 2))
         while True:
-            await asyncio.sleep(0.1 - time.time() % 0.1)
+            await asyncio.sleep(2)
             server.publish(lease, Step(0, (1,), (False,), (Delta("answer", " word"),)))
 
-    asyncio.run(server.serve(accept, decode, lambda: slots, asyncio.Event(), 0))
+    handlers = {"preflight": Handler(accept, lambda: 32), "decode": Handler(decode, lambda: slots)}
+    uvloop.run(server.serve(handlers, asyncio.Event(), 0))
 
 
 async def queue(fleet, http):
@@ -202,15 +188,14 @@ def usage(stack, fleet, *others):
 
 
 async def main(name):
-    resource.setrlimit(
-        resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
-    )
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 32_768), most))
     with Fleet() as fleet:
         async with httpx.AsyncClient(timeout=300) as http:
-            await {each.__name__: each for each in (soak, pause, streams, queue, latency)}[name](
-                fleet, http
-            )
+            await {each.__name__: each for each in (pause, conversations, streams, queue, latency)}[
+                name
+            ](fleet, http)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]))
+    uvloop.run(main(sys.argv[1]))

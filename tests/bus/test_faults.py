@@ -198,14 +198,15 @@ def test_without_redis_requests_are_refused_and_with_it_back_empty_none_hangs(fl
 
 def test_a_stream_outlasts_a_frozen_redis(fleet, uninterrupted):
     stack, _ = fleet.gateway(), fleet.worker()
-    with begun(stack) as text:
+    with begun(stack) as text, send(stack):
+        until(lambda: decoding(fleet.keys) == 2)
         fleet.server.send_signal(signal.SIGSTOP)
         try:
             assert "does not answer" in stack.http.get("/ready").text
         finally:
             fleet.server.send_signal(signal.SIGCONT)
         time.sleep(0.7)  # For the gateway to look at its job.
-        assert marks(fleet.keys) == [0]
+        assert set(marks(fleet.keys)) == {0}
         assert text() == uninterrupted
 
 

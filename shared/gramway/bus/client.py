@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from itertools import count
 from uuid import uuid4
 
 from gramway import protocol
@@ -22,7 +21,7 @@ from gramway.protocol import Failed, WorkerInfo
 WATCH = 0.5
 ROLL_CALL = 0.1  # While jobs are open, a worker's death is noticed within so many seconds.
 AT_A_TIME = 500  # Jobs in one script, so that Redis is never busy for long.
-QUIET_TURNS = 8  # A job that only waits is looked at once in so many turns.
+QUIET = 3.0  # A job that only waits is looked at once in so many seconds.
 OUTAGE = 10.0  # Seconds for which open jobs outlast Redis. Their records last a little longer.
 
 _FATES = {
@@ -126,10 +125,13 @@ class Client:
                 ticket.offer(entry)
 
     async def _watch(self) -> None:
-        reached, urgent = time.monotonic(), False
-        for turn in count():
+        reached = looked_at_all = time.monotonic()
+        urgent = False
+        while True:
             try:
-                await self._look(every=urgent or turn % QUIET_TURNS == 0)
+                if every := urgent or time.monotonic() - looked_at_all > QUIET:
+                    looked_at_all = time.monotonic()
+                await self._look(every=every)
                 reached = time.monotonic()
                 urgent = await self._wait_for_a_death()
                 continue

@@ -129,7 +129,8 @@ class Consumer(Worker):
     ) -> None:
         async def job(context: dict[Any, Any], /, bulk: bool) -> None:
             self._since_bulk = 0 if bulk else self._since_bulk + 1
-            await run(context["job_id"])
+            with suppress(*FAULTS):  # The job's gateway will queue it again.
+                await run(context["job_id"])
 
         super().__init__(
             [func(job, name="run")],  # type: ignore[arg-type]
