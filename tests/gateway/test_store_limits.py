@@ -23,7 +23,7 @@ LIMIT = 2_000_000
 @pytest.fixture(scope="module")
 def running(thinker, tmp_path_factory):
     folder = tmp_path_factory.mktemp("store")
-    flags = ["--max-store-bytes", str(LIMIT), "--store-folder", folder]
+    flags = ["--max-store-bytes", str(LIMIT), "--store-folder", folder, "--files", folder / "f"]
     flags += [f"--api-key=sk-{name}" for name in "abc"]
     with (
         processes.redis_server(None, "--dir", folder) as (store, server),
@@ -119,6 +119,24 @@ def test_at_a_limit_answers_still_come_and_nothing_kept_is_lost(store):
         assert store.a.http.get(f"/v1/responses/{response['id']}").json() == response
         store.a.openai.responses.delete(response["id"])
     assert ask(store.c, 100_000).json()["store"]
+
+
+def test_at_a_limit_a_running_batch_keeps_its_results_and_a_refusal_leaves_nothing(store):
+    batch = batching.submit(store.a, [batching.line("one", "slow:say:" + "x" * 80)])
+    (owner,) = set(store.keys.hkeys("gramway:ledger-totals")) - {b"*"}
+    store.keys.hincrby("gramway:ledger-totals", owner, LIMIT)
+    assert batching.current(store.a, batch).status in ("validating", "in_progress")
+    (result,), _ = batching.results(store.a, batching.ended(store.a, batch))
+    assert batching.said(result) == "x" * 80
+
+    def files():
+        return {path for path in (store.folder / "f").rglob("*") if path.is_file()}
+
+    before, again = files(), {"input_file_id": batch.input_file_id, "endpoint": batching.CHAT}
+    assert "--key-store-bytes" in store.a.http.post("/v1/batches", json=again).text
+    with pytest.raises(openai.BadRequestError, match="--key-store-bytes"):
+        batching.upload(store.a, b"{}")
+    assert files() <= before
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(out_of_memory, "memory"), (unwritable, "disk")])

@@ -9,6 +9,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 from msgspec import Meta, Struct
 
 from gramway.bus.catalog import new_id
+from gramway.bus.ledger import StoreFullError
 from gramway.errors import BusyError, GramwayError
 from gramway_gateway import pages, wire
 from gramway_gateway.batches import record
@@ -48,7 +49,7 @@ async def create(request: HttpRequest) -> Response[Batch]:
     most = settings.limits.max_open_batches
     try:
         hold = await gateway.batches.create(id, encode(terms), encode(State(batch)), most)
-    except BusyError:
+    except (BusyError, StoreFullError):
         await gateway.storage.remove(folder)
         raise
     request.app.state["runner"].start(hold)

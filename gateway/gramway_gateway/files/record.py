@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from gramway.bus.ledger import StoreFullError
 from gramway_gateway.context import Gateway
 from gramway_gateway.storage import new_name
 
@@ -43,7 +44,13 @@ async def keep(
     lifetime = min(expiry.seconds, longest) if expiry else longest
     file = File(id, draft.bytes, now, now + lifetime, draft.filename, purpose)
     await gateway.storage.move(draft.name, name := new_name(file.expires_at))
-    await gateway.files.create(id, msgspec.json.encode(name), msgspec.json.encode(file), lifetime)
+    limited = purpose != "batch_output"  # A batch that was accepted keeps its results.
+    encode = msgspec.json.encode
+    try:
+        await gateway.files.create(id, encode(name), encode(file), lifetime, limited=limited)
+    except StoreFullError:
+        await gateway.storage.remove(name)
+        raise
     return file
 
 
