@@ -72,6 +72,7 @@ def test_a_request_is_one_trace_under_the_callers_span(watched, stream):
         "gramway.outcome": "completed",
     }.items() <= job.attributes.items()
     assert job.attributes["gen_ai.usage.output_tokens"] > 3
+    assert job.attributes["gen_ai.usage.reasoning.output_tokens"] == 0
     assert [(span.service, span.name, span.parent) for span in parts] == [
         ("gramway-gateway", "wait", job.id),
         *(

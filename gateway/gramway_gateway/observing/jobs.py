@@ -163,6 +163,7 @@ def _used(usage: Usage) -> dict[str, int]:
         "gen_ai.usage.input_tokens": usage.prompt_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
         "gen_ai.usage.output_tokens": usage.completion_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.thinking_tokens,
         "gramway.usage.forced_tokens": usage.forced_tokens,
         "gramway.usage.drafted_tokens": usage.drafted_tokens,
         "gramway.usage.accepted_tokens": usage.accepted_tokens,

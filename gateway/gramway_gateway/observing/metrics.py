@@ -1,4 +1,4 @@
-"""Every metric. Workers report through Redis, so a gateway's scrape shows them too.
+"""Every metric but the store's. Workers report through Redis, so a gateway's scrape has them too.
 
 No label holds a caller's text: a model's name is one that a worker serves.
 """

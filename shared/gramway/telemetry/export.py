@@ -1,12 +1,15 @@
 """Set up OpenTelemetry from its standard variables. Nothing is sent unless one of them asks."""
 
 import os
+import socket
 import threading
 import time
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.metadata import entry_points, version
 from typing import Any, Literal
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 from uuid import uuid4
 
 from opentelemetry import trace
@@ -19,9 +22,16 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from gramway.errors import SetupError
 
 LAST_EXPORT = 3.0  # Seconds.
+QUICK_EXPORT = 0.2  # A collector that takes longer is asked whether it is there at all.
+
+Signal = Literal["traces", "metrics"]
 
 _INSTANCE = str(uuid4())
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+_DEFAULT_COLLECTORS = {
+    "otlp_proto_http": "http://localhost:4318",
+    "otlp_proto_grpc": "http://localhost:4317",
+}
 _NO_EXPORTER = ("", "none", "prometheus")  # A gateway can always be scraped.
 
 
@@ -45,12 +55,50 @@ def start_metering(part: str, scraped: MetricReader) -> MeterProvider:
 
 def stop(*providers: TracerProvider | MeterProvider) -> None:
     """Send what is pending. A collector that is down would be retried for much longer."""
-    threads = [threading.Thread(target=each.shutdown, daemon=True) for each in providers]
     deadline = time.monotonic() + LAST_EXPORT
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join(deadline - time.monotonic())
+    for ended in list(map(_start_stopping, providers)):
+        ended.wait(deadline - time.monotonic())
+
+
+def _start_stopping(provider: TracerProvider | MeterProvider) -> threading.Event:
+    """The event is set once all is sent, or it is clear that nothing can be."""
+    signal: Signal = "traces" if isinstance(provider, TracerProvider) else "metrics"
+    ended = threading.Event()
+
+    def send() -> None:
+        try:
+            provider.shutdown()
+        finally:
+            ended.set()
+
+    def give_up() -> None:
+        if not ended.wait(QUICK_EXPORT) and all(map(_is_down, _collectors(signal))):
+            ended.set()
+
+    for work in (send, give_up):
+        threading.Thread(target=work, daemon=True).start()
+    return ended
+
+
+def _collectors(signal: Signal) -> Iterator[str]:
+    """Each exporter's URL, which is empty where it isn't known."""
+    for name in _exporter_names(signal):
+        default = _DEFAULT_COLLECTORS.get(name, "")
+        yield default and (_otlp(signal, "ENDPOINT") or default)
+
+
+def _is_down(url: str) -> bool:
+    """Whether it surely is: it refuses connections, or its name or its network is not found."""
+    try:
+        parts = urlsplit(url if "://" in url else f"//{url}")  # gRPC needs no scheme.
+        host, port = parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+        if host and port and (getproxies().keys() <= {"no"} or proxy_bypass(host)):
+            socket.create_connection((host, port), LAST_EXPORT).close()
+    except (ValueError, TimeoutError):
+        return False
+    except OSError:
+        return True
+    return False
 
 
 def _resource(part: str) -> Resource:
@@ -62,26 +110,32 @@ def _resource(part: str) -> Resource:
     return Resource.create(defaults).merge(OTELResourceDetector().detect())
 
 
-def _exporters(signal: Literal["traces", "metrics"]) -> Iterator[Any]:
-    def otlp(setting: str) -> str:
-        names = f"OTEL_EXPORTER_OTLP_{signal.upper()}_{setting}", f"OTEL_EXPORTER_OTLP_{setting}"
-        return next(filter(None, map(_setting, names)), "")
+def _exporters(signal: Signal) -> Iterator[Any]:
+    installed = entry_points(group=f"opentelemetry_{signal}_exporter")
+    for name in _exporter_names(signal):
+        if name not in installed.names:
+            known = ", ".join(sorted(installed.names | {"none", "otlp"}))
+            variable = f"OTEL_{signal.upper()}_EXPORTER"
+            raise SetupError(f"{variable} names {name!r}. The installed exporters are {known}.")
+        yield installed[name].load()()
 
+
+def _exporter_names(signal: Signal) -> Iterator[str]:
     if _setting("OTEL_SDK_DISABLED") == "true":
         return
-    variable = f"OTEL_{signal.upper()}_EXPORTER"
-    installed = entry_points(group=f"opentelemetry_{signal}_exporter")
-    wanted = _setting(variable) or ("otlp" if otlp("ENDPOINT") else "none")
-    for name in map(str.strip, wanted.split(",")):
+    default = "otlp" if _otlp(signal, "ENDPOINT") else "none"
+    for name in map(str.strip, (_setting(f"OTEL_{signal.upper()}_EXPORTER") or default).split(",")):
         if name == "otlp":
-            if (protocol := otlp("PROTOCOL") or "http/protobuf") not in _OTLP:
+            if (protocol := _otlp(signal, "PROTOCOL") or "http/protobuf") not in _OTLP:
                 raise SetupError(f"OTLP's protocol is http/protobuf or grpc, not {protocol!r}.")
-            name = _OTLP[protocol]
-        if name in installed.names:
-            yield installed[name].load()()
+            yield _OTLP[protocol]
         elif name not in _NO_EXPORTER:
-            known = ", ".join(sorted(installed.names | {"none", "otlp"}))
-            raise SetupError(f"{variable} names {name!r}. The installed exporters are {known}.")
+            yield name
+
+
+def _otlp(signal: Signal, setting: str) -> str:
+    names = f"OTEL_EXPORTER_OTLP_{signal.upper()}_{setting}", f"OTEL_EXPORTER_OTLP_{setting}"
+    return next(filter(None, map(_setting, names)), "")
 
 
 def _setting(variable: str) -> str:
