@@ -7,6 +7,7 @@ resources: [base]
 components:
   - gpu   # Needs NVIDIA's device plugin. Without this, the workers run on CPUs.
   - keda  # Needs KEDA. Without this, there is one worker.
+  # - shared-models  # Needs storage that is ReadWriteMany. It shortens every update.
   # - prometheus  # Needs the Prometheus operator.
 
 # Where you pushed the images.

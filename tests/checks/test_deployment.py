@@ -97,17 +97,19 @@ def pod_of(found, name):
     return pod, pod["containers"][0]
 
 
-@pytest.mark.parametrize("components", [[], ["gpu", "keda", "prometheus"]])
+@pytest.mark.parametrize("components", [[], ["gpu", "keda", "shared-models", "prometheus"]])
 def test_kubernetes_manifests_are_valid_with_and_without_components(tmp_path, components):
     folder = shutil.copytree(KUBERNETES, tmp_path / "kubernetes")
     top = yaml.safe_load((folder / "kustomization.yaml").read_text())
     (folder / "kustomization.yaml").write_text(yaml.dump(top | {"components": components}))
     found = manifests(folder)
     built_in = [each for each in found if not re.search(r"keda|coreos", each["apiVersion"])]
-    assert len(found) - len(built_in) == len(components)
+    assert len(found) - len(built_in) == (3 if components else 0)
     for manifest in built_in:
         kubernetes_validate.validate(manifest, "1.33", strict=True)
-    _, worker = pod_of(found, "worker")
+    pod, worker = pod_of(found, "worker")
+    (volume,) = pod["volumes"]
+    assert volume.keys() == {"name", "persistentVolumeClaim" if components else "emptyDir"}
     assert ("cuda" in worker["image"]) == ("limits" in worker["resources"]) == bool(components)
 
 
@@ -120,6 +122,14 @@ def test_a_pod_has_time_to_drain_and_only_real_settings(name):
     assert pod["securityContext"]["runAsNonRoot"]
     assert not pod["enableServiceLinks"]
     assert re.search(rf"GRAMWAY_(PROBE_)?PORT={container['ports'][0]['containerPort']}", DOCKERFILE)
+
+
+def test_neither_redis_evicts_or_grows_without_limit():
+    found = [m for m in manifests(KUBERNETES) if m["kind"] in ("Deployment", "StatefulSet")]
+    containers = [each["spec"]["template"]["spec"]["containers"][0] for each in found]
+    commands = [" ".join(each["args"]) for each in containers if each["name"] == "redis"]
+    limited = [re.search(r"--maxmemory \d+gb --maxmemory-policy noeviction", c) for c in commands]
+    assert list(map(bool, limited)) == [True, True]
 
 
 def test_keda_reads_the_queue_that_the_workers_serve(scripted):

@@ -4,13 +4,16 @@ metadata:
   name: gateway
 spec:
   replicas: 2
+  progressDeadlineSeconds: 3600  # A new gateway waits for a worker.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels: {app: gramway-gateway}
   template:
     metadata:
       labels: {app: gramway-gateway}
     spec:
-      terminationGracePeriodSeconds: 150  # The pause, the drain, and time to send spans.
+      terminationGracePeriodSeconds: 630  # The pause, the drain, and time to send spans.
       containers:
         - name: gateway
           image: gramway-gateway
@@ -32,14 +35,19 @@ spec:
             - {name: GRAMWAY_REDIS, value: "redis://:$(REDIS_PASSWORD)@redis"}
             - {name: GRAMWAY_STORE, value: "redis://:$(REDIS_PASSWORD)@store"}
             # Streams are not handed between gateways, so keep this above your longest request.
-            - {name: GRAMWAY_DRAIN_SECONDS, value: "120"}
+            - {name: GRAMWAY_DRAIN_SECONDS, value: "600"}
+            # While the only worker is replaced, requests wait so long for the new one.
+            - {name: GRAMWAY_WORKER_WAIT, value: "1800"}
           lifecycle:
             preStop:  # SIGTERM closes the port, so the service must first stop sending to it.
               exec: {command: [sleep, "5"]}
+          # A gateway holds requests only for a model that it has seen. So a new one gets no
+          # traffic, and the old ones stay, until it has seen a worker.
           startupProbe:
-            httpGet: {path: /health, port: http}
-            periodSeconds: 2
-            failureThreshold: 30
+            httpGet: {path: /ready, port: http}
+            timeoutSeconds: 5
+            periodSeconds: 5
+            failureThreshold: 720
           livenessProbe:
             httpGet: {path: /health, port: http}
             timeoutSeconds: 5

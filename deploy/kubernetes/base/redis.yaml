@@ -14,7 +14,11 @@ spec:
       containers:
         - name: redis
           image: redis:8.2-alpine
-          args: [redis-server, --requirepass, $(REDISCLI_AUTH), --save, ""]
+          args: [
+            redis-server, --requirepass, $(REDISCLI_AUTH), --save, "",
+            # Each gateway's --max-queue-bytes (512 MiB), and as much again for events.
+            --maxmemory, 2gb, --maxmemory-policy, noeviction,
+          ]
           ports: [{name: redis, containerPort: 6379}]
           env:
             - name: REDISCLI_AUTH

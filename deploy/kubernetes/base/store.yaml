@@ -14,7 +14,11 @@ spec:
       containers:
         - name: redis
           image: redis:8.2-alpine
-          args: [redis-server, --requirepass, $(REDISCLI_AUTH), --save, "", --appendonly, "yes"]
+          args: [
+            redis-server, --requirepass, $(REDISCLI_AUTH), --save, "", --appendonly, "yes",
+            # Twice --max-store-bytes (1 GiB).
+            --maxmemory, 2gb, --maxmemory-policy, noeviction,
+          ]
           ports: [{name: redis, containerPort: 6379}]
           env:
             - name: REDISCLI_AUTH

@@ -4,13 +4,15 @@ metadata:
   name: worker
 spec:
   progressDeadlineSeconds: 3600
+  strategy:  # An old worker stops only once a new one serves.
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels: {app: gramway-worker}
   template:
     metadata:
       labels: {app: gramway-worker}
     spec:
-      terminationGracePeriodSeconds: 100  # The drain, and time to write out prefixes and spans.
+      terminationGracePeriodSeconds: 340  # The drain, and time to write out prefixes and spans.
       shareProcessNamespace: true  # As process 1, it would ignore SIGTERM until it has loaded.
       containers:
         - name: worker
@@ -25,7 +27,8 @@ spec:
               valueFrom:
                 secretKeyRef: {name: gramway, key: HF_TOKEN, optional: true}
             - {name: GRAMWAY_REDIS, value: "redis://:$(REDIS_PASSWORD)@redis"}
-            - {name: GRAMWAY_DRAIN_SECONDS, value: "60"}  # What is left then goes to another worker.
+            # What is left then goes to another worker, which must have the same model.
+            - {name: GRAMWAY_DRAIN_SECONDS, value: "300"}
             - name: GRAMWAY_THREADS  # Or it would take one for each of the node's cores.
               valueFrom:
                 resourceFieldRef: {resource: requests.cpu}
@@ -44,5 +47,5 @@ spec:
             requests: {cpu: "2", memory: 4Gi}
           volumeMounts: [{name: models, mountPath: /models}]
       volumes:
-        - name: models  # Each pod downloads its own. A ReadWriteMany claim would share one copy.
+        - name: models  # Each pod downloads its own. The shared-models component changes that.
           emptyDir: {}

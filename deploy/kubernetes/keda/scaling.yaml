@@ -5,7 +5,7 @@ metadata:
 spec:
   scaleTargetRef: {name: worker}
   minReplicaCount: 1  # A gateway refuses a model that has no worker, so nothing would wake one.
-  maxReplicaCount: 8
+  maxReplicaCount: 8  # No more than you have GPUs: pods that can't be placed hold up an update.
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
