@@ -20,6 +20,7 @@ from typing import BinaryIO, TypeVar
 import fsspec
 from platformdirs import user_data_path
 
+from gramway.disk import Room, lack_of_room
 from gramway.errors import Code, GramwayError, SetupError
 from gramway_gateway.settings import Settings
 
@@ -69,7 +70,7 @@ class Storage:
     @contextmanager
     def reading(self, name: str) -> Iterator[io.BufferedReader]:
         """It blocks, as `writing` does."""
-        with _reporting():
+        with self._reporting():
             with _missing_as_deleted():
                 file = self._fs.open(self._path(name), "rb", block_size=BLOCK)
             with io.BufferedReader(file, CHUNK) as buffered:
@@ -77,7 +78,7 @@ class Storage:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
-        with _reporting():
+        with self._reporting(), self._whole_or_nothing(name):
             if self._folder:
                 self._folder.mkdir(0o700, parents=True, exist_ok=True)
             with self._fs.open(self._path(name), "wb", block_size=BLOCK) as file:
@@ -104,7 +105,7 @@ class Storage:
 
     async def copy(self, name: str, to: str) -> None:
         def copy() -> None:
-            with _missing_as_deleted():
+            with _missing_as_deleted(), self._whole_or_nothing(to):
                 self._fs.cp_file(self._path(name), self._path(to))
 
         await self._run(copy)
@@ -124,7 +125,7 @@ class Storage:
         try:
             file = await run(thread, opened.enter_context, self.writing(name))
             async for chunk in chunks:
-                with _reporting():
+                with self._reporting():
                     await run(thread, file.write, chunk)
             await run(thread, opened.close)
         except BaseException:
@@ -170,12 +171,39 @@ class Storage:
         with suppress(FileNotFoundError):
             self._fs.rm(self._path(name), recursive=True)
 
+    @contextmanager
+    def _whole_or_nothing(self, name: str) -> Iterator[None]:
+        """A batch tries again and again on a full disk, and each try would leave part of a file."""
+        try:
+            yield
+        except Exception:
+            with suppress(Exception):
+                self._remove(name)
+            raise
+
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
 
     async def _run(self, work: Callable[[], T]) -> T:
-        with _reporting():
+        with self._reporting():
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """The cause names paths and hosts, so it goes to the log and not to the caller."""
+        try:
+            yield
+        except GramwayError:
+            raise
+        except Exception as fault:  # botocore's errors share no base with the others.
+            room = self._folder and Room(self._folder.parent, "--files")
+            if room and (lack := lack_of_room(fault, "keep a file", room)):
+                log.warning("%s", lack)
+                message = "The disk for the gateway's files (--files) is full. Its log says more."
+            else:
+                log.warning("Can't use the storage for files: %s: %s", type(fault).__name__, fault)
+                message = "The gateway can't use its storage for files (--files). Its log says why."
+            raise GramwayError(Code.STORAGE_UNAVAILABLE, message) from None
 
 
 @contextmanager
@@ -185,16 +213,3 @@ def _missing_as_deleted() -> Iterator[None]:
     except FileNotFoundError:
         message = "The file has been deleted, or the gateways don't share one --files."
         raise GramwayError(Code.FILE_NOT_FOUND, message) from None
-
-
-@contextmanager
-def _reporting() -> Iterator[None]:
-    """The cause names paths and hosts, so it goes to the log and not to the caller."""
-    try:
-        yield
-    except GramwayError:
-        raise
-    except Exception as fault:  # botocore's errors share no base with the others.
-        log.warning("Can't use the storage for files: %s: %s", type(fault).__name__, fault)
-        message = "The gateway can't use its storage for files (--files). Its log says why."
-        raise GramwayError(Code.STORAGE_UNAVAILABLE, message) from None

@@ -6,7 +6,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gramway.disk import Room
 from gramway.errors import SetupError
+from gramway.models import leftovers
 from gramway.models.embedding import is_embedding_checkpoint
 from gramway.models.files import Gguf, checkpoint_among, ggufs_among, models_among, projector_among
 from gramway.models.sources import Source, find
@@ -28,6 +30,7 @@ class Located:
     label: str = ""  # For an outline: what the real file is, in words.
     projector: Path | None = None  # Its image encoder, which llama.cpp calls an mmproj.
     projector_fault: str = ""  # Why one could not be made.
+    room: Room | None = None  # For an outline: what its conversion will take.
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,13 @@ class _Choice:
     projector: str | None = None  # One more of the files, where the source has one.
 
     def fetch(self, vet: Callable[[Located], object]) -> Located:
+        leftovers.clear(leftovers.of_conversions())
+        room = None
         if not self.source.on_disk(self.files):
             with self.outline() as outline:
                 vet(outline)
-        folder = self.source.fetch(self.files)
+                room = outline.room
+        folder = self.source.fetch(self.files, room)
         if self.conversion:
             found = Located(self.conversion.run(folder), folder)
             try:
@@ -66,8 +72,9 @@ class _Choice:
             else:
                 lacking = "converted" if is_here else "downloaded and converted"
                 label = f"the safetensors of {name}, to be {lacking} to "
-                with self.conversion.outline(folder) as (path, shrinkage):
-                    yield Located(path, folder, shrinkage, label + self.conversion.quantization)
+                label += self.conversion.quantization
+                with self.conversion.outline(folder) as (path, shrinkage, room):
+                    yield Located(path, folder, shrinkage, label, room=room)
 
 
 def resolve(model: str) -> Path:
@@ -124,7 +131,7 @@ def _choose(model: str, sees: bool) -> _Choice | Located:
         return _Choice(source, checkpoint, Conversion(name, quantization or default, sees))
     if models:
         known = ", ".join(dict.fromkeys(gguf.quantization or gguf.name for gguf in models))
-        raise SetupError(f"{name} has no {quantization} file. It has: {known}.")
+        raise SetupError(f"{name} has no {quantization} file. It has: {known}.{source.caveat}")
     if ggufs:
         known = ", ".join(gguf.name for gguf in ggufs)
         advice = f"If one is a model after all, name it in full: {name}:{ggufs[0].name}"

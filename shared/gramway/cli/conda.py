@@ -4,20 +4,22 @@ import asyncio
 import sys
 from pathlib import Path
 
-from gramway.cache import cache_folder
+from gramway.cache import cache_folder, cache_room
+from gramway.disk import naming_a_full_disk
 from gramway.errors import SetupError
 
 
 def installed(package: str, versions: str) -> Path:
     """The folder of a package's programs. It is installed once."""
-    prefix = cache_folder("programs", package)
-    if not (done := prefix / "installed").exists():
-        print(f"Installing {package} from conda-forge, once.", file=sys.stderr)
-        try:
-            asyncio.run(_install(f"{package} {versions}", prefix))
-        except Exception as error:  # rattler's errors have no common base.
-            raise SetupError(f"Can't install {package} from conda-forge: {error}.") from None
-        done.touch()
+    with naming_a_full_disk(f"install {package}", cache_room()):
+        prefix = cache_folder("programs", package)
+        if not (done := prefix / "installed").exists():
+            print(f"Installing {package} from conda-forge, once.", file=sys.stderr)
+            try:
+                asyncio.run(_install(f"{package} {versions}", prefix))
+            except Exception as error:  # rattler's errors have no common base.
+                raise SetupError(f"Can't install {package} from conda-forge: {error}.") from None
+            done.touch()
     return prefix / "bin"
 
 

@@ -11,6 +11,7 @@ _CHECKPOINT = re.compile(
     r"|\d+_Pooling/config\.json"
 )
 _ENDING = re.compile(r"(?i)(?:-\d{5}-of-\d{5})?\.gguf$")
+_SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.\w+)")
 _QUANTIZATION = re.compile(r"(?i)(?:^|[-_./])((?:UD-)?(?:[IT]?Q|B?F|MXFP|NVFP)\d\w*)(?=$|[-./])")
 _PROJECTORS = ("F16", "BF16", "Q8_0", "F32")  # In the order of preference.
 _DRAFT = "(?:eagle3|dflash|dspark|mtp)"
@@ -75,6 +76,18 @@ def projector_among(ggufs: Iterable[Gguf], model: Gguf) -> str | None:
     near = (gguf for gguf in ggufs if PurePosixPath(gguf.stem).parent in folders)
     found = [gguf for gguf in near if "mmproj" in gguf.name.lower() and gguf.name[0] != "."]
     return min(found, key=rank).shards[0] if found else None
+
+
+def missing_shards(files: Iterable[str]) -> list[str]:
+    """Those that belong with these files, as their names say, and are not among them."""
+    present = set(files)
+    wholes = {found.groups() for found in map(_SHARD.fullmatch, present) if found}
+    missing = []
+    for stem, count, extension in sorted(wholes):
+        names = [f"{stem}-{n:05}-of-{count}{extension}" for n in range(int(count) + 1)]
+        if sum(name in present for name in names) < int(count):  # A few models count from 0.
+            missing += [name for name in names[1:] if name not in present]
+    return missing
 
 
 def checkpoint_among(files: Iterable[str]) -> list[str]:

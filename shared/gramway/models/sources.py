@@ -6,26 +6,32 @@ be. A runtime can load it, and so refuse a model or size it before anything larg
 
 import glob
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 import huggingface_hub as hub
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.errors import CachedRepoTreeNotFoundError, HfHubHTTPError, HFValidationError
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, disable_progress_bars  # type: ignore[attr-defined]
 
+from gramway.disk import Room, naming_a_full_disk, require, scratch_folder, temporary_room
 from gramway.errors import SetupError
+from gramway.models import leftovers
+from gramway.models.files import checkpoint_among, ggufs_among, missing_shards
 from gramway.models.headers import without_weights
 
 _CONNECTIONS = 8
 _GATED = "a gated model needs HF_TOKEN."
+# A checkpoint needs those of these that its repository has.
+_ESSENTIAL = {"config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
 
 
 class Folder:
+    caveat = ""  # What to add to a message that says which files it has.
+
     def __init__(self, name: str, path: Path) -> None:
         self.name, self._path = name, path
         self.files = [f.relative_to(path).as_posix() for f in path.rglob("*") if not f.is_dir()]
@@ -34,8 +40,11 @@ class Folder:
         """The folder that holds these files, unless some must be downloaded."""
         return self._path
 
-    def fetch(self, files: Sequence[str]) -> Path:
-        """The folder that holds these files, once they are downloaded."""
+    def fetch(self, files: Sequence[str], conversion: Room | None = None) -> Path:
+        """The folder that holds these files, once they are downloaded.
+
+        No download is begun that wouldn't fit on the disk, together with its `conversion`.
+        """
         return self._path
 
     @contextmanager
@@ -44,18 +53,70 @@ class Folder:
         yield self._path
 
 
+class OfflineCopy(Folder):
+    """The models of a repository that were downloaded whole. Hugging Face gave `status`."""
+
+    def __init__(self, name: str, status: object) -> None:
+        self.name, self.files, listed = name, [], set()
+        if snapshot := _downloaded_before(name):
+            super().__init__(name, snapshot)
+        with suppress(CachedRepoTreeNotFoundError):
+            listed = {file.path for file in hub.get_cached_repo_tree(name)}
+        missing = []
+        checkpoint = checkpoint_among(self.files)
+        for files in (checkpoint, *(gguf.shards for gguf in ggufs_among(self.files))):
+            essential = listed & _ESSENTIAL if files and files is checkpoint else set()
+            if lacking := missing_shards(files) + sorted(essential - set(files)):
+                missing += lacking
+                self.files = [file for file in self.files if file not in files]
+        refusal = f"Hugging Face did not give the rest ({status})."
+        self.caveat = f" That is only what has been downloaded, since {refusal}"
+        # What looks like a side file may have been named in full, but not an image encoder.
+        ggufs = [gguf for gguf in ggufs_among(self.files) if "mmproj" not in gguf.name.lower()]
+        if not (ggufs or checkpoint_among(self.files)):
+            lacks = ", ".join(missing[:3]) + ", ..." * (len(missing) > 3) or "its weights"
+            raise SetupError(
+                f"The download of {name} is unfinished: it lacks {lacks}. {refusal} "
+                "Start again when it can be reached."
+            )
+
+
 class Repository:
+    caveat = ""
+
     def __init__(self, name: str, sizes: dict[str, int]) -> None:
         self.name, self.files, self._sizes = name, list(sizes), sizes
 
     def on_disk(self, files: Sequence[str]) -> Path | None:
-        for file in files:
-            path = hub.try_to_load_from_cache(self.name, file)
-            if not isinstance(path, str) or Path(path).stat().st_size != self._sizes[file]:
-                return None
-        return Path(str(path).removesuffix(file))
+        paths = list(map(self._downloaded, files))
+        return Path(paths[-1].removesuffix(files[-1])) if all(paths) else None
 
-    def fetch(self, files: Sequence[str]) -> Path:
+    def fetch(self, files: Sequence[str], conversion: Room | None = None) -> Path:
+        leftovers.clear(leftovers.of_downloads(self.name))
+        work, room = f"download {self.name}", self._room_for(files)
+        if conversion:
+            require(f"download and convert {self.name}", room, conversion)
+        else:
+            require(work, room)
+        with naming_a_full_disk(work, room):
+            folder = self._download(files)
+        leftovers.clear(leftovers.of_downloads(self.name))  # Some are superseded only now.
+        return folder
+
+    def _downloaded(self, file: str) -> str:
+        """Its path, or nothing."""
+        path = hub.try_to_load_from_cache(self.name, file)
+        is_whole = isinstance(path, str) and Path(path).stat().st_size == self._sizes[file]
+        return str(path) if is_whole else ""
+
+    def _room_for(self, files: Sequence[str]) -> Room:
+        """Another worker may be downloading them, and then it has taken some of the room."""
+        size = sum(self._sizes[file] for file in files if not self._downloaded(file))
+        begun = sum(leftover.size for leftover in leftovers.of_downloads(self.name))
+        setting = "HF_HUB_CACHE" if os.environ.get("HF_HUB_CACHE") else "HF_HOME"
+        return Room(Path(hub.constants.HF_HUB_CACHE), setting, max(size - begun, 0))
+
+    def _download(self, files: Sequence[str]) -> Path:
         try:
             patterns = list(map(glob.escape, files))
             with disable_progress_bars() if self.on_disk(files) else nullcontext():
@@ -68,13 +129,13 @@ class Repository:
         if folder := self.on_disk(files):
             yield folder
             return
-        with tempfile.TemporaryDirectory(prefix="gramway-") as scratch:
+        with scratch_folder(f"read the headers of {self.name}", temporary_room()) as scratch:
             with ThreadPoolExecutor(_CONNECTIONS) as pool:
-                list(pool.map(partial(self._write_outline, Path(scratch)), files))
+                list(pool.map(partial(self._write_outline, scratch), files))
             try:
-                yield Path(scratch)
+                yield scratch
             except SetupError as error:  # The scratch folder means nothing to the operator.
-                raise SetupError(str(error).replace(scratch, self.name)) from None
+                raise type(error)(str(error).replace(str(scratch), self.name)) from None
 
     def _write_outline(self, folder: Path, file: str) -> None:
         url, path = hub.hf_hub_url(self.name, file), folder / file
@@ -108,9 +169,9 @@ def find(name: str) -> Source:
     except HFValidationError:
         raise SetupError(f"{name} is not a file, a folder or a hub repository's name.") from None
     except Exception as error:  # The hub's client has no one type for a network that is down.
-        if folder := _downloaded_before(name):
-            return Folder(name, folder)
         status = error.response.status_code if isinstance(error, HfHubHTTPError) else error
+        if leftovers.download_folder(name).is_dir():
+            return OfflineCopy(name, status)
         message = f"{name} is not a file or a folder, and Hugging Face did not give it ({status})."
         raise SetupError(f"{message} Check the name; {_GATED}") from None
 

@@ -10,12 +10,13 @@ import huggingface_hub as hub
 
 from gramway.cache import cache_folder
 from gramway.errors import SetupError
+from gramway.models import leftovers
 from gramway.models.files import checkpoint_among, ggufs_among, models_among
+from gramway.models.leftovers import ORIGIN, Leftover
 from gramway.models.sources import downloads
 from gramway.names import full_name, split_quantization
 
-_ORIGIN = ".origin"  # The extension of the note, beside a converted file, of what it was made from.
-PROJECTOR = ".mmproj"  # And that of its image encoder.
+PROJECTOR = ".mmproj"  # The extension of a converted file's image encoder.
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,26 @@ class Conversion:
 
     def delete(self) -> None:
         self.path.unlink()
-        for extension in (_ORIGIN, PROJECTOR, ".lock"):
+        for extension in (ORIGIN, PROJECTOR, ".lock"):
             self.path.with_suffix(extension).unlink(missing_ok=True)
         with suppress(OSError):  # Another quantization may be left.
             self.path.parent.rmdir()
 
 
-Stored = Download | Conversion
+@dataclass(frozen=True)
+class Unfinished:
+    origin: str
+    parts: tuple[Leftover, ...]
+    size: int
+    suffix = "unfinished"
+    kind = "partial files"
+
+    def delete(self) -> None:
+        for part in self.parts:
+            part.delete()
+
+
+Stored = Download | Conversion | Unfinished
 
 
 def name_of(model: Stored) -> str:
@@ -68,11 +82,15 @@ def converted_path(digest: str, name: str, quantization: str) -> Path:
 
 
 def note_origin(converted: Path, name: str) -> None:
-    converted.with_suffix(_ORIGIN).write_text(full_name(name), "utf-8")
+    """A note that is right is left alone, so that a model still starts from a full disk."""
+    note, origin = converted.with_suffix(ORIGIN), full_name(name)
+    if not (note.exists() and note.read_text("utf-8") == origin):
+        note.write_text(origin, "utf-8")
 
 
 def stored() -> list[Stored]:
-    found: list[Stored] = [*_conversions(), *(d for each in downloads() for d in _downloads(each))]
+    found: list[Stored] = [*_conversions(), *_unfinished()]
+    found += (download for each in downloads() for download in _downloads(each))
     return sorted(found, key=lambda model: name_of(model).casefold())
 
 
@@ -86,7 +104,7 @@ def meant_by(name: str) -> list[Stored]:
         raise SetupError(f"{origin} is not on this disk. `gramway models` lists what is.")
     found = [model for model in family if model.suffix.upper() == (suffix or "")]
     if found and not suffix:  # A converted file is found by its checkpoint, so it goes with that.
-        return [model for model in family if model in found or isinstance(model, Conversion)]
+        return [model for model in family if model in found or not isinstance(model, Download)]
     names = sorted({name_of(model) for model in family})
     if found or (len(names) == 1 and not suffix):
         return found or family
@@ -102,10 +120,18 @@ def _conversions() -> Iterator[Conversion]:
     for path in cache_folder("models").resolve().glob("*/*.gguf"):
         origin, suffix = str(path), ""
         with suppress(FileNotFoundError):
-            origin = path.with_suffix(_ORIGIN).read_text("utf-8")
+            origin = path.with_suffix(ORIGIN).read_text("utf-8")
             suffix = path.stem.rpartition("-")[2]
         files = filter(Path.exists, (path, path.with_suffix(PROJECTOR)))
         yield Conversion(origin, suffix, path, sum(file.stat().st_size for file in files))
+
+
+def _unfinished() -> Iterator[Unfinished]:
+    by_origin = defaultdict(list)
+    for leftover in (*leftovers.of_downloads(), *leftovers.of_conversions()):
+        by_origin[leftover.origin].append(leftover)
+    for origin, parts in by_origin.items():
+        yield Unfinished(origin, tuple(parts), sum(part.size for part in parts))
 
 
 def _downloads(repository: hub.CachedRepoInfo) -> Iterator[Download]:
