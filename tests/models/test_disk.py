@@ -90,6 +90,13 @@ def test_a_disk_that_fills_up_halfway_is_named(hub, sentencepiece, own_cache, mo
     assert not list(own_cache.glob("models/*/tmp*"))
 
 
+def test_an_image_encoder_is_not_left_out_for_lack_of_room(sentencepiece, monkeypatch):
+    monkeypatch.setattr(convert.upstream, "has_image_encoder", lambda *_: True)
+    monkeypatch.setattr(convert.upstream, "write_projector", failing(FULL))
+    said = gramway("models", "pull", sentencepiece[0], "--backend", "llamacpp", status=1)
+    assert "no room to convert the image encoder" in said
+
+
 @pytest.mark.parametrize(
     ("fetched", "lacking"),
     [

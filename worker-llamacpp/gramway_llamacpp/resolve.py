@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gramway.disk import Room
+from gramway.disk import DiskFullError, Room
 from gramway.errors import SetupError
 from gramway.models import leftovers
 from gramway.models.embedding import is_embedding_checkpoint
@@ -52,6 +52,8 @@ class _Choice:
             found = Located(self.conversion.run(folder), folder)
             try:
                 return replace(found, projector=self.conversion.run_projector(folder, found.path))
+            except DiskFullError as error:  # It can be mended, so the model doesn't go without.
+                raise DiskFullError(f"{error} A worker with --text-only needs none.") from None
             except SetupError as error:
                 return replace(found, projector_fault=str(error))
         return self._in(folder)
