@@ -43,5 +43,5 @@ class ConstraintLimits:
     max_schema_depth: int = setting(64, "How deeply schemas may nest, $ref aside.")
     max_properties: int = setting(5_000, "The most properties in a schema, in all.")
     max_enum_values: int = setting(10_000, "The most enum values in a schema, in all.")
-    max_compile_seconds: float = setting(10.0, "The time to compile one constraint.")
-    max_mask_ms: float = setting(250.0, "The mask's time for a token, averaged over an answer.")
+    max_compile_seconds: float = setting(10.0, "The CPU time to compile one constraint.")
+    max_mask_ms: float = setting(250.0, "A mask's CPU time, averaged over an answer's tokens.")

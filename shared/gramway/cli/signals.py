@@ -8,9 +8,14 @@ from typing import Any
 
 import uvloop
 
+STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
-def until_signal(work: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> None:
-    """The first signal sets the event that `work` is given, and the second cancels it."""
+
+def until_signal(work: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> bool:
+    """The first signal sets the event that `work` is given, and the second cancels it.
+
+    Returns whether a signal came. If none did, a later one ends the process.
+    """
     loop, stop = uvloop.new_event_loop(), asyncio.Event()
     task = loop.create_task(work(stop))
 
@@ -19,7 +24,11 @@ def until_signal(work: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> 
             task.cancel()
         stop.set()
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in STOPPING:
         loop.add_signal_handler(number, heed)
     with suppress(asyncio.CancelledError):
         loop.run_until_complete(task)
+    if not stop.is_set():
+        for number in STOPPING:
+            signal.signal(number, signal.SIG_DFL)
+    return stop.is_set()

@@ -40,6 +40,7 @@ class Sequence(Task):
     ) -> None:
         super().__init__(list(prompt.tokens), job.owner)  # The reply's tokens follow the prompt's.
         self.masked_tokens = 0 if form.masks else None
+        self.grammar = "+".join(mask.digest for mask in form.masks)
         self.prompt, self.tiles = prompt
         self.published: list[Step] = []  # By earlier workers. It goes on from these.
         self.finish: FinishReason | None = None

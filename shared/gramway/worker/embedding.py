@@ -29,7 +29,7 @@ from gramway.protocol import (
     ToolSyntax,
     Usage,
 )
-from gramway.worker.service import Plan, Publish, wrong_kind
+from gramway.worker.service import Plan, Publish, Service, wrong_kind
 
 
 @dataclass(eq=False)
@@ -39,7 +39,7 @@ class _Open:
     vectors: list[Vectors] = field(default_factory=list)
 
 
-class EmbeddingService:
+class EmbeddingService(Service):
     kinds: tuple[Kind, ...] = ("embeddings",)
     sees = False
     proposers: tuple[str, ...] = ()

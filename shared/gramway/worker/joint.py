@@ -12,10 +12,10 @@ from gramway.engine.identity import joint_fingerprint
 from gramway.engine.prompt.tokens import cannot_see
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Decide, Decided, Job, Kind, Load, Step, ToolSyntax, Usage
-from gramway.worker.service import Plan, Publish, wrong_kind
+from gramway.worker.service import Plan, Publish, Service, wrong_kind
 
 
-class JointService:
+class JointService(Service):
     slots, sees = 1, False
     kinds: tuple[Kind, ...] = ("decisions",)
     proposers: tuple[str, ...] = ()

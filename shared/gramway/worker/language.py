@@ -52,10 +52,11 @@ from gramway.protocol import (
     Usage,
 )
 from gramway.worker.completions import plan_each
-from gramway.worker.service import Plan, Publish, wrong_kind
+from gramway.worker.service import Plan, Publish, Service, wrong_kind
 from gramway.worker.settings import Settings
 
 FLUSH = 25.0  # Seconds for a stopping engine to end its pass and write out its prefixes.
+WATCH = 0.25  # Seconds between looks for a stuck thread.
 
 
 @dataclass(frozen=True)
@@ -65,14 +66,14 @@ class _Open:
     sequences: list[Sequence]
 
 
-class LanguageService:
+class LanguageService(Service):
     kinds: tuple[Kind, ...] = ("chat", "decisions", "completions")
 
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self.fingerprint, self.sees = fingerprint(backend), backend.vision is not None
         self.context, self.slots = backend.capabilities.context, backend.capabilities.slots
         self._vocabulary, self._chat_template = backend.vocabulary, backend.chat_template
-        self._limits = limits = settings.limits
+        limits = settings.limits
         policy = Policy(backend.description, FORMAT_VERSION, settings.calibration)
         # These two run passes. OpenMP keeps helpers for each thread that has computed, and stops
         # spinning between operations once they outnumber the cores. So that thread must end here.
@@ -80,20 +81,22 @@ class LanguageService:
             proposers = thread.submit(_proposers, backend, settings.draft_model).result()
             prefixes = thread.submit(_prefixes, backend, settings).result()
         self.proposers = proposers.names
-        self._engine = Engine(backend, prefixes, limits.max_mask_ms, self._emit)
+        self._compiler = Compiler(backend.vocabulary, limits, settings.refused_grammars)
+        self._watchdog = self._compiler.watchdog
+        self._engine = Engine(backend, prefixes, limits.max_mask_ms, self._emit, self._watchdog)
         self._scorer = Scorer(backend, policy)
-        self._compiler = Compiler(backend.vocabulary, limits)
         self._preflight = Preflight(
             backend, self._compiler, proposers, schema_in_prompt=settings.schema_in_prompt
         )
         generic = self._preflight.dialect.generic
         self.tool_syntax: ToolSyntax | None = "generic" if generic else "native"
         self._open: dict[Tasks, _Open] = {}
+        self._is_stuck = asyncio.Event()
 
     def prepare(self, job: Job) -> Plan | Immediate:
         match job:
             case Check():
-                return check(job, self._compiler, self._limits.max_compile_seconds)
+                return check(job, self._compiler)
             case Count():
                 return Counted(self._preflight.count(job.job))
             case Decide():
@@ -127,11 +130,18 @@ class LanguageService:
         # AnyIO's threads, unlike asyncio's, let a program end that never closed its model.
         running = asyncio.ensure_future(to_thread.run_sync(self._engine.run))
         try:
-            await asyncio.shield(running)
+            while not (await asyncio.wait([running], timeout=WATCH))[0]:
+                if self._watchdog.count_stuck():
+                    self._is_stuck.set()
+            running.result()
         finally:
             self._engine.stop()
             self._compiler.close()
             await asyncio.wait([running], timeout=FLUSH)
+
+    async def stuck(self) -> list[str]:
+        await self._is_stuck.wait()
+        return list(self._watchdog.refused)
 
     def _tokens(self, job: Tokenize) -> list[int]:
         match job.source:

@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -13,16 +14,37 @@ PATIENCE = 10.0
 
 def answer_probes(port: int, ready: Callable[[], bool]) -> None:
     """Call it on the worker's loop. It answers until the process ends."""
-    loop, checks = asyncio.get_running_loop(), {"/health": lambda: True, "/ready": ready}
+    loop = asyncio.get_running_loop()
+
+    def loop_turns() -> bool:
+        loop.call_soon_threadsafe((turned := threading.Event()).set)
+        return turned.wait(PATIENCE)
+
+    _listen(port, loop_turns, ready)
+
+
+@contextmanager
+def probes_while_loading(port: int) -> Iterator[None]:
+    """Healthy and not ready. A supervisor allows time for a worker's first load, but no other."""
+    with _listen(port, lambda: True, lambda: False) as server:
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+def _listen(
+    port: int, healthy: Callable[[], bool], ready: Callable[[], bool]
+) -> ThreadingHTTPServer:
+    checks = {"/health": healthy, "/ready": lambda: healthy() and ready()}
 
     class Probe(BaseHTTPRequestHandler):
         timeout = PATIENCE
 
         def do_GET(self) -> None:
-            loop.call_soon_threadsafe((turned := threading.Event()).set)
             if not (check := checks.get(self.path)):
                 self.send_response(HTTPStatus.NOT_FOUND)
-            elif turned.wait(PATIENCE) and check():
+            elif check():
                 self.send_response(HTTPStatus.OK)
             else:
                 self.send_response(HTTPStatus.SERVICE_UNAVAILABLE)
@@ -36,3 +58,4 @@ def answer_probes(port: int, ready: Callable[[], bool]) -> None:
     except OSError as error:
         raise SetupError(f"Can't listen on --probe-port {port}: {error.strerror}.") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server

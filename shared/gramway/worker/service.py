@@ -1,6 +1,7 @@
 """What a worker needs of a model, whichever kind it is."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -48,6 +49,10 @@ class Service(Protocol):
 
     async def serve(self, on_room: Callable[[], None]) -> None:
         """Run plans until cancelled. `on_room` is called when the capacity grows."""
+
+    async def stuck(self) -> Sequence[str]:
+        """Wait until a thread is stuck in a grammar. Returns the digests of all refused ones."""
+        return await asyncio.Future[Sequence[str]]()  # Without grammars, that is never.
 
 
 def wrong_kind(service: Service) -> GramwayError:

@@ -20,3 +20,4 @@ class Settings:
     prefix_cache_dir_mb: int = 0
     drain_seconds: float = 0
     probe_port: int | None = None
+    refused_grammars: tuple[str, ...] = ()  # The digests of those that got a process stuck.

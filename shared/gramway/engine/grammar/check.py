@@ -2,12 +2,15 @@
 
 import codecs
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from gramway.engine.cancellation import stop_if_cancelled
 from gramway.engine.grammar.compiler import Compiler
 from gramway.engine.grammar.matcher import Compiled, Matcher, Piece
+from gramway.engine.grammar.sandbox import OverrunError
 from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Check, Checked
@@ -15,18 +18,23 @@ from gramway.telemetry.spans import span
 
 STRIDE = 8  # Characters matched at once.
 
+T = TypeVar("T")
 
-def check(job: Check, compiler: Compiler, seconds: float) -> Checked:
+
+def check(job: Check, compiler: Compiler) -> Checked:
     with span("compile"):
         compiled = compiler.compile(job.constraint)
-    lowered, deadline = compiled.lowered, time.monotonic() + seconds
-    stops = tuple(_stopped_at(compiled, sample, deadline) for sample in job.samples)
+
+    def try_samples(deadline: float) -> tuple[int | None, ...]:
+        return tuple(_stopped_at(compiled, sample, deadline) for sample in job.samples)
+
+    lowered, stops = compiled.lowered, _within_limit(compiler, compiled, try_samples)
     return Checked(stops, lowered.checked_at_end, lowered.unknown, lowered.exact)
 
 
-def begun_with(compiled: Compiled, text: str, seconds: float) -> Compiled:
+def begun_with(compiled: Compiled, text: str, compiler: Compiler) -> Compiled:
     """The grammar for the rest of an answer, of which the caller wrote the start."""
-    _, taken, offset = _follow(compiled, text, time.monotonic() + seconds)
+    _, taken, offset = _within_limit(compiler, compiled, partial(_follow, compiled, text))
     if offset < len(text):
         raise GramwayError(
             Code.INVALID_REQUEST,
@@ -36,6 +44,16 @@ def begun_with(compiled: Compiled, text: str, seconds: float) -> Compiled:
             "turns",
         )
     return replace(compiled, given=tuple(taken))
+
+
+def _within_limit(compiler: Compiler, compiled: Compiled, match: Callable[[float], T]) -> T:
+    """`match` is given a deadline in its thread's CPU time, which it heeds between two pieces."""
+    seconds = compiler.limits.max_compile_seconds
+    try:  # It gets a new thread, whose clock starts at zero.
+        return compiler.watchdog.run(compiled.digest, seconds, partial(match, seconds))[0]
+    except OverrunError:
+        message = "The text was not matched within --max-compile-seconds."
+        raise GramwayError(Code.CONSTRAINT_TOO_SLOW, message) from None
 
 
 def _stopped_at(compiled: Compiled, sample: str, deadline: float) -> int | None:
@@ -51,9 +69,8 @@ def _follow(compiled: Compiled, sample: str, deadline: float) -> tuple[Matcher, 
     )
     for text, tokens in pieces:
         stop_if_cancelled()
-        if time.monotonic() > deadline:
-            message = "The text was not matched within --max-compile-seconds."
-            raise GramwayError(Code.CONSTRAINT_TOO_SLOW, message)
+        if time.thread_time() > deadline:
+            raise OverrunError
         whole: list[Piece] = [*tokens] or [text]
         reached, taken = _walk(matcher, whole)
         if taken < len(whole):

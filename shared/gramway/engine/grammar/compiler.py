@@ -1,8 +1,9 @@
 """Compile constraints for one vocabulary, keep the recent ones, and validate finished answers."""
 
+import hashlib
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import xgrammar
 from cachetools import LRUCache, cached
@@ -15,8 +16,9 @@ from gramway.constraints.schema.options import Listed, Path, listed
 from gramway.dialects import grammar
 from gramway.dialects.grammar import Calls
 from gramway.engine.grammar.matcher import Compiled
-from gramway.engine.grammar.sandbox import MAX_CHILDREN, OverrunError, Sandbox
+from gramway.engine.grammar.sandbox import OverrunError, Sandbox
 from gramway.engine.grammar.turns import take_turn
+from gramway.engine.grammar.watchdog import Watchdog
 from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError
 from gramway.limits import ConstraintLimits
@@ -24,16 +26,21 @@ from gramway.protocol import Constraint, Gbnf, JsonSchema, Tool
 
 CACHE_BYTES = 128 << 20
 MASK_CACHE_BYTES = 64 << 20  # XGrammar's own, of the masks of rules that grammars have in common.
+# A pass on the CPU waits for its slowest thread, so lowering must give way to it. At this niceness,
+# lowering still gets a tenth of a core that is never idle.
+NICENESS = 10
 
 
 class Compiler:
     """Its methods block, and any thread may call them."""
 
-    def __init__(self, vocabulary: Vocabulary, limits: ConstraintLimits) -> None:
-        self._vocabulary, self.limits = vocabulary, limits
+    def __init__(
+        self, vocabulary: Vocabulary, limits: ConstraintLimits, refused: Sequence[str] = ()
+    ) -> None:
+        """`refused` has the digests of grammars on which earlier processes got stuck."""
+        self._vocabulary, self.limits, self.watchdog = vocabulary, limits, Watchdog(refused)
         # Apart, so that no finished answer waits behind slow constraints.
-        self._lowering, self._validating = Sandbox(), Sandbox()
-        self._beside = ThreadPoolExecutor(MAX_CHILDREN)  # For a grammar's second form.
+        self._lowering, self._validating = Sandbox(NICENESS), Sandbox()
         # No text has the byte 0xFF, so a control token matches only a token terminal.
         pieces = [
             b"\xff" * (token in vocabulary.controls) + piece
@@ -57,8 +64,11 @@ class Compiler:
 
     def compile(self, constraint: Constraint | Calls) -> Compiled:
         if hashkey(constraint) not in self._recent:
+            self.watchdog.check_room()
             take_turn.get()()
-        return self.compile_own(constraint)
+        compiled = self.compile_own(constraint)
+        self.watchdog.check(compiled.digest)
+        return compiled
 
     def validate(self, constraint: JsonSchema, answer: str) -> None:
         try:
@@ -95,17 +105,20 @@ class Compiler:
     def _compile(self, constraint: Constraint | Calls) -> Compiled:
         seconds = self.limits.max_compile_seconds
         try:
-            lowered = self._lower(constraint, seconds)
+            return self._build(self._lower(constraint, seconds), seconds)
         except OverrunError:
             message = (
                 f"The constraint did not compile within {seconds:g} s (--max-compile-seconds)."
             )
             raise GramwayError(Code.CONSTRAINT_TOO_COMPLEX, f"{message} Simplify it.") from None
-        build = self._xgrammar.compile_grammar
-        wide = self._beside.submit(build, lowered.wide) if lowered.wide else None
-        return Compiled(
-            lowered, self._vocabulary, build(lowered.exact), wide.result() if wide else None
-        )
+
+    def _build(self, lowered: constraints.Lowered, seconds: float) -> Compiled:
+        digest = hashlib.sha256(lowered.exact.encode()).hexdigest()[:32]
+        self.watchdog.check(digest)
+        forms = filter(None, (lowered.exact, lowered.wide))
+        builds = (partial(self._xgrammar.compile_grammar, form) for form in forms)
+        exact, *wide = self.watchdog.run(digest, seconds, *builds)
+        return Compiled(lowered, self._vocabulary, exact, wide[0] if wide else None, digest)
 
     def _lower(self, constraint: Constraint | Calls, seconds: float) -> constraints.Lowered:
         if isinstance(constraint, Calls):

@@ -25,6 +25,7 @@ class Compiled:
     vocabulary: Vocabulary
     exact: xgrammar.CompiledGrammar
     wide: xgrammar.CompiledGrammar | None
+    digest: str  # Names the grammar, in every process.
     made: float = field(default_factory=time.monotonic)
     given: tuple[Piece, ...] = ()  # The start of the answer, if the caller wrote it. It must fit.
 

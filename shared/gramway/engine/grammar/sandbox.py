@@ -1,10 +1,11 @@
-"""Run pure Python work in child processes that die at a limit of time or memory.
+"""Run pure Python work in child processes that die at a limit of CPU time or memory.
 
 A schema can make lowering or validation take any time or stack. Here that costs one child, and
 holds neither the worker's interpreter lock nor its life.
 """
 
 import gc
+import os
 import resource
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar, TypeVarTuple, cast
+from weakref import WeakSet
 
 from gramway.engine.cancellation import CancelledWorkError, stop_if_cancelled
 from gramway.errors import GramwayError
@@ -26,18 +28,24 @@ HEED = 0.1  # Seconds between looks at whether the caller still waits.
 # Seconds to wait for a busy child. Most calls take a millisecond, and a new child takes hundreds.
 PATIENCE = 0.25
 GARBAGE = 50_000
+# A call may take this many times its limit by the wall's clock. That ends one that hangs idle.
+BACKSTOP = 100
+LONGEST_TIMER = 1e8  # Seconds. macOS takes no more.
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
 class OverrunError(Exception):
-    """The child ran out of time, memory or stack."""
+    """The work ran out of time, memory or stack."""
 
 
 class Sandbox:
-    def __init__(self) -> None:
-        self._idle = [_Child()]
+    def __init__(self, niceness: int = 0) -> None:
+        """`niceness` lowers the children's priority, as `nice` does."""
+        self._niceness = niceness
+        self._children: WeakSet[_Child] = WeakSet()
+        self._idle = [self._start()]
         self._room = threading.Semaphore(MAX_CHILDREN)
         self._lock = threading.Condition()
 
@@ -69,21 +77,29 @@ class Sandbox:
         return cast(T, result)
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().end()
+        with self._lock:
+            while self._idle:
+                self._idle.pop().end()
+            for child in self._children:  # The callers of the busy ones close their pipes.
+                child.process.kill()
+                child.process.wait()
 
     def _take(self) -> "_Child":
         with self._lock:
             self._lock.wait_for(lambda: self._idle, PATIENCE)
             self._idle = [child for child in self._idle if child.process.poll() is None]
-            return self._idle.pop() if self._idle else _Child()
+            return self._idle.pop() if self._idle else self._start()
+
+    def _start(self) -> "_Child":
+        self._children.add(child := _Child(self._niceness))
+        return child
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, niceness: int) -> None:
         self.connection, theirs = Pipe()
         with theirs:
-            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(niceness)]
             self.process = subprocess.Popen(
                 command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL
             )
@@ -94,11 +110,12 @@ class _Child:
         self.process.wait()
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, niceness: int) -> None:
     import gramway.dialects.grammar  # noqa: F401 (loaded before the first call's clock starts)
 
+    os.nice(niceness)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGALRM, _time_out)
+    signal.signal(signal.SIGPROF, _time_out)
     sys.setrecursionlimit(10_000)
     sys.set_int_max_str_digits(0)
     with suppress(ValueError):  # macOS may refuse it.
@@ -107,9 +124,10 @@ def _serve(connection: Connection) -> None:
     gc.disable()  # Lowering makes many small objects and frees few, so collect between calls.
     while True:
         seconds, function, arguments = connection.recv()
-        # The first alarm raises TimeoutError. Native code can't hear it, so the second one kills.
-        signal.setitimer(signal.ITIMER_REAL, seconds)
-        signal.setitimer(signal.ITIMER_PROF, seconds + 1)
+        # The first alarm raises TimeoutError. Native code can't hear it, so the other two kill.
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds + 1)
+        signal.setitimer(signal.ITIMER_REAL, min(seconds * BACKSTOP, LONGEST_TIMER))
         reply: tuple[object, Exception | None]
         try:
             reply = function(*arguments), None
@@ -119,8 +137,8 @@ def _serve(connection: Connection) -> None:
             return
         except Exception:
             reply = None, RuntimeError(traceback.format_exc())
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        for timer in (signal.ITIMER_PROF, signal.ITIMER_VIRTUAL, signal.ITIMER_REAL):
+            signal.setitimer(timer, 0)
         connection.send(reply)
         if gc.get_count()[0] > GARBAGE:
             gc.collect()
@@ -132,6 +150,6 @@ def _time_out(*_: object) -> None:
 
 if __name__ == "__main__":
     try:
-        _serve(Connection(int(sys.argv[1])))
+        _serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
     except (EOFError, OSError):
         sys.exit()  # The worker has gone.

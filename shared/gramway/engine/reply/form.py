@@ -123,7 +123,7 @@ class Forms:
     def _constraint(self, job: Generate) -> Compiled | None:
         compiled = self._compiler.compile(job.constraint) if job.constraint else None
         if compiled and job.given:
-            return begun_with(compiled, job.given, self._compiler.limits.max_compile_seconds)
+            return begun_with(compiled, job.given, self._compiler)
         return compiled
 
     def _openings(self, headers: tuple[Header, ...], *, free: bool) -> tuple[Opening, ...]:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gramway.engine.backend import do_nothing
+from gramway.engine.clocks import Clock, own_clock
 
 PATIENCE = 0.01  # Seconds for which the loop waits for one errand.
 SLOW = 0.003  # A task whose errands lately took more CPU seconds gets a thread to itself.
@@ -25,8 +26,14 @@ class Account:
 
     busy: bool = False  # Whether it has an errand that is queued or running.
     spent: float = 0.0  # On those that have ended.
-    overdue: float = 0.0  # An estimate for the one that the loop stopped waiting for.
     lately: float = 0.0
+    # While an errand runs: its thread's clock, and what that read when the errand began.
+    timer: tuple[Clock, float] | None = None
+
+    def total(self) -> float:
+        """With the errand that is running. As one ends, this may leave it out for a moment."""
+        spent, timer = self.spent, self.timer
+        return spent + max(timer[0]() - timer[1], 0) if timer else spent
 
 
 Errand = tuple[Account, Callable[[], None]]  # It must not raise.
@@ -38,7 +45,7 @@ class _Shift:
 
     errands: deque[Errand]
     then: Callable[[], None]
-    current: tuple[float, Account] | None = None  # When it began, and whose it is.
+    began: float | None = None  # When the errand that is running did.
     over: threading.Event = field(default_factory=threading.Event)
 
     def take(self) -> Iterator[Errand]:
@@ -54,15 +61,13 @@ class Crew:
     def __init__(self, most_threads: int) -> None:
         self._pool = ThreadPoolExecutor(most_threads, "crew")
         self._shifts: deque[_Shift] = deque()  # Those that the loop has not waited for yet.
-        self._overdue: list[_Shift] = []  # Those that it has stopped waiting for.
-        self._clocks = 0.0, 0.0
         self._news = threading.Event()
 
     def start(self, errands: Iterable[Errand], then: Callable[[], None] = do_nothing) -> None:
         """`then` is called on each thread, once it has run its part of the errands."""
         quick, slow = list[Errand](), list[Errand]()
         for errand in errands:
-            (account := errand[0]).busy, account.overdue = True, 0.0
+            (account := errand[0]).busy = True
             (slow if account.lately > SLOW else quick).append(errand)
         self._begin(quick, then)
         for errand in slow:
@@ -70,17 +75,13 @@ class Crew:
 
     def wait(self) -> None:
         """Wait for all that was started, except for errands that are slow."""
-        if self._overdue:
-            self._charge()
         while self._shifts:
             shift, left = self._shifts.popleft(), 0.0
             while not shift.over.wait(left):
-                current = shift.current
-                left = current[0] + PATIENCE - time.monotonic() if current else PATIENCE
-                if current and left <= 0:
+                began = shift.began
+                left = began + PATIENCE - time.monotonic() if began else PATIENCE
+                if left <= 0:
                     self._begin(shift.take(), shift.then)
-                    self._charge()
-                    self._overdue.append(shift)
                     break
 
     def rest(self) -> None:
@@ -97,25 +98,18 @@ class Crew:
             self._pool.submit(self._work, shift)
 
     def _work(self, shift: _Shift) -> None:
-        clock = time.thread_time()
+        clock = own_clock()
+        before = clock()
         for account, errand in shift.take():
-            shift.current = time.monotonic(), account
+            shift.began, account.timer = time.monotonic(), (clock, before)
             errand()
-            seconds = (now := time.thread_time()) - clock
-            clock, account.lately = now, max(seconds, account.lately / 2)
+            account.timer, seconds = None, (now := clock()) - before
+            before, account.lately = now, max(seconds, account.lately / 2)
             account.spent += seconds
             account.busy = False
-        shift.current = None
+        shift.began = None
         try:
             shift.then()
         finally:
             shift.over.set()
             self._news.set()
-
-    def _charge(self) -> None:
-        """macOS can't read another thread's clock, so overdue errands share the process's time."""
-        (wall, cpu), self._clocks = self._clocks, (time.monotonic(), time.process_time())
-        self._overdue = [shift for shift in self._overdue if not shift.over.is_set()]
-        for _, account in filter(None, [shift.current for shift in self._overdue]):
-            share = (self._clocks[1] - cpu) / len(self._overdue)
-            account.overdue += min(share, self._clocks[0] - wall)

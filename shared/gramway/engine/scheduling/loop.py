@@ -4,6 +4,7 @@ The device is idle between two passes, so tasks only choose their tokens then. T
 next masks are left to their reports.
 """
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,7 @@ from queue import SimpleQueue
 
 from gramway.engine.backend import Backend, Chunk
 from gramway.engine.choosing.sampler import find_peaks
+from gramway.engine.grammar.watchdog import ADVICE, Stray, Watchdog
 from gramway.engine.scheduling.admission import Admission
 from gramway.engine.scheduling.batch import fill
 from gramway.engine.scheduling.crew import Crew
@@ -25,6 +27,8 @@ from gramway.protocol import Load
 
 GRACE_TOKENS = 8  # The first masks cost most, so an answer's budget starts with this many.
 LEAST_TIMED = 16  # Tokens. A smaller pass says little of how quickly a prompt is read.
+# CPU seconds that a cancelled task's last errand may go on for, if its budget has so many left.
+LAST_ERRAND = 5.0
 SPARE_THREADS = 64  # A native call can't be stopped, so a dropped task may keep its thread.
 
 
@@ -37,9 +41,11 @@ class Engine:
         prefixes: Prefixes,
         max_mask_ms: float,
         emit: Callable[[list[Update]], None],
+        watchdog: Watchdog | None = None,
     ) -> None:
         """`emit` is called with a batch of updates, by one of the engine's threads at a time."""
         self._backend, self._max_mask_ms = backend, max_mask_ms
+        self._watchdog = watchdog or Watchdog()
         self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._outbox, self._slots = Outbox(emit), Slots(backend, prefixes)
         self._tasks = Admission(backend.capabilities, self._slots, self._outbox)
@@ -108,8 +114,10 @@ class Engine:
                 running.task.batch_size = max(batch_size, 1)
                 if running.task.masked_tokens is None:
                     running.advance()
-                else:
+                elif not (refusal := self._watchdog.refusal(running.task.grammar)):
                     errands.append((running.account, running.advance))
+                else:
+                    running.error = refusal
         if errands:
             self._crew.start(errands)
             self._crew.wait()
@@ -123,8 +131,9 @@ class Engine:
         """Bring a task's slot in line with what it kept."""
         task, account, slot = running.task, running.account, running.slot
         busy = account.busy  # Read once, and first: the rest may change until it is false.
-        if task.masked_tokens is not None and not running.done:
-            self._check_budget(account.spent + busy * account.overdue, task.masked_tokens)
+        if not running.done and self._seconds_left(running) < 0:
+            message = f"The masks take over {self._max_mask_ms:g} ms a token (--max-mask-ms)."
+            raise GramwayError(Code.CONSTRAINT_TOO_SLOW, f"{message} {ADVICE}")
         if running.rows:
             running.detach_rows()
         running.settled = not busy
@@ -141,13 +150,11 @@ class Engine:
             if not task.report_due and running in self._tasks.running:
                 self._tasks.running.remove(running)
 
-    def _check_budget(self, seconds: float, tokens: int) -> None:
-        if seconds * 1000 > self._max_mask_ms * (tokens + GRACE_TOKENS):
-            raise GramwayError(
-                Code.CONSTRAINT_TOO_SLOW,
-                f"The masks take over {self._max_mask_ms:g} ms a token (--max-mask-ms). "
-                "Rewrite the rules that can match one text in many ways.",
-            )
+    def _seconds_left(self, running: Running) -> float:
+        """Of a task's budget for masks."""
+        if (tokens := running.task.masked_tokens) is None:
+            return math.inf
+        return self._max_mask_ms / 1000 * (tokens + GRACE_TOKENS) - running.account.total()
 
     def _ask_drafters(self) -> bool:
         """Run one pass of each drafter that is asked for. Returns whether a task got its row."""
@@ -245,7 +252,16 @@ class Engine:
             error.__cause__ = cause
         self._drop(running.job, error)
 
+    def _leave_behind(self, running: Running) -> None:
+        account = running.account
+        limit = account.total() + min(max(self._seconds_left(running), 0), LAST_ERRAND)
+        stray = Stray(running.task.grammar, lambda: account.busy, lambda: account.total() - limit)
+        self._watchdog.watch(stray)
+
     def _drop(self, job: Tasks, error: GramwayError | None = None) -> None:
+        for running in self._tasks.running:
+            if running.job is job and running.task.grammar and running.account.busy:
+                self._leave_behind(running)
         self._tasks.drop(job)
         self._outbox.drop(job, error)
         self._outbox.flush()

@@ -39,6 +39,7 @@ class Task(ABC):
         self.needs_peaks = False  # Whether it is sure to search the whole of its first row.
         # How many tokens it has written or tried under a grammar. None if it has no grammar.
         self.masked_tokens: int | None = None
+        self.grammar = ""  # The digests of its grammars, if it has any.
         # The loop sets these two.
         self.cached = 0  # How many tokens its first slot held already.
         self.batch_size = 1  # How many tasks share its passes, itself included.
