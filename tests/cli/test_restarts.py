@@ -16,12 +16,12 @@ from tests.conftest import Stack
 from tests.support import processes
 from tests.support.processes import until
 
-# Its first mask is one call into XGrammar, which takes minutes on a real vocabulary.
+# Its first mask is one call into XGrammar, which takes half a minute on a real vocabulary.
 ENDLESS = "\n".join(
     [
         'root ::= e "!"',
-        "e ::= . | " + " | ".join(f"e e{n}" for n in range(200)),
-        *(f'e{n} ::= e e | e "{n}" e | e' for n in range(200)),
+        "e ::= . | " + " | ".join(f"e e{n}" for n in range(3000)),
+        *(f'e{n} ::= e e | e "{n}" e | e' for n in range(3000)),
     ]
 )
 
