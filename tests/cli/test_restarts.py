@@ -16,12 +16,12 @@ from tests.conftest import Stack
 from tests.support import processes
 from tests.support.processes import until
 
-# Its first mask is one call into XGrammar, which takes half a minute on a real vocabulary.
+# Its first mask is one call into XGrammar, which goes on and on with a real vocabulary.
 ENDLESS = "\n".join(
     [
         'root ::= e "!"',
-        "e ::= . | " + " | ".join(f"e e{n}" for n in range(3000)),
-        *(f'e{n} ::= e e | e "{n}" e | e' for n in range(3000)),
+        "e ::= " + " | ".join(f"e{n}" for n in range(40)),
+        *(f"e{n} ::= e e | e{n} e | [^{chr(0x4E00 + n)}]" for n in range(40)),
     ]
 )
 

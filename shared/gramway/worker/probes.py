@@ -36,7 +36,10 @@ def probes_while_loading(port: int) -> Iterator[None]:
 def _listen(
     port: int, healthy: Callable[[], bool], ready: Callable[[], bool]
 ) -> ThreadingHTTPServer:
-    checks = {"/health": healthy, "/ready": lambda: healthy() and ready()}
+    def is_ready() -> bool:
+        return healthy() and ready()
+
+    checks = {"/health": healthy, "/ready": is_ready}
 
     class Probe(BaseHTTPRequestHandler):
         timeout = PATIENCE
