@@ -25,6 +25,7 @@ from gramway.engine.scheduling.prefix_files import PrefixFiles
 from gramway.engine.scheduling.prefixes import Prefixes, size_for
 from gramway.engine.scheduling.task import Tasks
 from gramway.engine.sequence import Sequence
+from gramway.engine.sizing import HOST
 from gramway.engine.speculation.costs import Costs, measure
 from gramway.engine.speculation.draft_model import DraftModel
 from gramway.engine.speculation.speculator import Proposers
@@ -57,6 +58,9 @@ from gramway.worker.settings import Settings
 
 FLUSH = 25.0  # Seconds for a stopping engine to end its pass and write out its prefixes.
 WATCH = 0.25  # Seconds between looks for a stuck thread.
+# A pass on the CPU waits for its slowest thread, so compiles must give way to it. At this niceness,
+# they still get a tenth of a core that is never idle.
+NICENESS = 10
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,8 @@ class LanguageService(Service):
             proposers = thread.submit(_proposers, backend, settings.draft_model).result()
             prefixes = thread.submit(_prefixes, backend, settings).result()
         self.proposers = proposers.names
-        self._compiler = Compiler(backend.vocabulary, limits, settings.refused_grammars)
+        niceness = NICENESS if backend.description.device.startswith(HOST) else 0
+        self._compiler = Compiler(backend.vocabulary, limits, settings.refused_grammars, niceness)
         self._watchdog = self._compiler.watchdog
         self._engine = Engine(backend, prefixes, limits.max_mask_ms, self._emit, self._watchdog)
         self._scorer = Scorer(backend, policy)

@@ -26,21 +26,25 @@ from gramway.protocol import Constraint, Gbnf, JsonSchema, Tool
 
 CACHE_BYTES = 128 << 20
 MASK_CACHE_BYTES = 64 << 20  # XGrammar's own, of the masks of rules that grammars have in common.
-# A pass on the CPU waits for its slowest thread, so lowering must give way to it. At this niceness,
-# lowering still gets a tenth of a core that is never idle.
-NICENESS = 10
 
 
 class Compiler:
     """Its methods block, and any thread may call them."""
 
     def __init__(
-        self, vocabulary: Vocabulary, limits: ConstraintLimits, refused: Sequence[str] = ()
+        self,
+        vocabulary: Vocabulary,
+        limits: ConstraintLimits,
+        refused: Sequence[str] = (),
+        niceness: int = 0,
     ) -> None:
-        """`refused` has the digests of grammars on which earlier processes got stuck."""
+        """`refused` has the digests of grammars on which earlier processes got stuck.
+
+        `niceness` lowers the priority of the processes that lower constraints.
+        """
         self._vocabulary, self.limits, self.watchdog = vocabulary, limits, Watchdog(refused)
         # Apart, so that no finished answer waits behind slow constraints.
-        self._lowering, self._validating = Sandbox(NICENESS), Sandbox()
+        self._lowering, self._validating = Sandbox(niceness), Sandbox()
         # No text has the byte 0xFF, so a control token matches only a token terminal.
         pieces = [
             b"\xff" * (token in vocabulary.controls) + piece
