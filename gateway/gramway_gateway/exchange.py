@@ -44,7 +44,8 @@ class Exchange:
             return body.route(live, proposer)
         except GramwayError:
             with suppress(GramwayError):
-                return body.route(self.dispatcher.recent, proposer)
+                route = body.route(self.dispatcher.recent, proposer)
+                return Route(route.model, route.pin, route.workers, is_waiting=True)
             raise
 
     async def submit(self, body: Routed, route: Route, job: Job, *, live: bool = False) -> Ticket:

@@ -39,6 +39,7 @@ class Route:
     model: str
     pin: str
     workers: list[WorkerInfo]
+    is_waiting: bool = False  # Its workers have left, and others with other weights may come.
 
     @property
     def context(self) -> int:
@@ -54,7 +55,7 @@ class Route:
     def origin(self) -> Origin | None:
         """What will answer, if the workers leave no doubt."""
         origins = {worker.origin for worker in self.workers}
-        return origins.pop() if len(origins) == 1 else None
+        return origins.pop() if len(origins) == 1 and not self.is_waiting else None
 
     @property
     def sees(self) -> bool:
@@ -66,7 +67,7 @@ class Route:
         if not (self.sees and _has_images(job)):
             return self
         seeing = [worker for worker in self.workers if worker.sees]
-        return Route(self.model, protocol.with_images(self.pin), seeing)
+        return Route(self.model, protocol.with_images(self.pin), seeing, self.is_waiting)
 
 
 class Routed(Struct, kw_only=True):

@@ -1,5 +1,9 @@
 """Which workers get a request, by its kind and by whether it has images."""
 
+import asyncio
+from contextlib import AsyncExitStack
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
@@ -15,6 +19,7 @@ from gramway.protocol import (
     Turn,
     WorkerInfo,
 )
+from gramway_gateway.exchange import Exchange
 from gramway_gateway.routing import Routed
 
 CHAT = WorkerInfo(
@@ -67,3 +72,15 @@ def test_any_worker_takes_text_or_refuses_images_that_none_can_see():
     text = replace(SHOWN, turns=(Turn("user", "Hello."),))
     assert Chat().route([CHAT, SEEING]).for_job(text).pin in set(CHAT.pins) & set(SEEING.pins)
     assert Chat().route([CHAT]).for_job(SHOWN).pin in CHAT.pins
+
+
+def test_a_request_that_waits_for_a_worker_does_not_name_the_last_ones_weights():
+    async def nobody():
+        return []
+
+    def origin(live):
+        dispatcher = SimpleNamespace(live=live, recent=[SEEING], workers=nobody)
+        route = asyncio.run(Exchange(dispatcher, AsyncExitStack()).route(Chat()))
+        return route.for_job(SHOWN).origin
+
+    assert (origin([SEEING]), origin([])) == (SEEING.origin, None)
