@@ -6,20 +6,29 @@ from pathlib import Path
 
 import click
 
+from gramway.disk import DiskFullError, Room, naming_a_full_disk, temporary_room
 from gramway.errors import SetupError
 
 STOPPED, ROWS_FAILED, INTERRUPTED = 1, 3, 130  # Exit statuses. Click takes 2.
+
+
+def output_room(output: Path) -> Room:
+    return Room(output.parent, "--output")
 
 
 @contextmanager
 def replacing(output: Path) -> Iterator[Path]:
     """Gives a file to write, which then replaces the output. So that is never half written."""
     part = output.with_name(f".{output.name}.part{output.suffix}")
+    advice = "The answers are kept, so run the command again once it can be written."
     try:
-        yield part
+        # A workbook's rows go to a temporary file first.
+        with naming_a_full_disk(f"write {output}", output_room(output), temporary_room()):
+            yield part
         part.replace(output)
+    except DiskFullError as error:
+        raise DiskFullError(f"{error} {advice}") from None
     except OSError as error:
-        advice = "The answers are kept, so run the command again once it can be written."
         raise SetupError(f"Can't write {output}: {error.strerror}. {advice}") from None
     finally:
         part.unlink(missing_ok=True)

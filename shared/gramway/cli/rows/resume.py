@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gramway.attachments import with_names
+from gramway.cli.rows.output import output_room
 from gramway.cli.rows.tasks import Task
+from gramway.disk import DiskFullError, lack_of_room, temporary_room
 from gramway.errors import GramwayError, SetupError
 
 VERSION = 1
@@ -127,6 +129,9 @@ def opened(path: Path) -> Iterator[Resume]:
     except sqlite3.Error as error:
         if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
             raise SetupError(f"Another run is using {path}. Wait for it, or stop it.") from None
+        work = f"keep answers in {path}"
+        if lack := lack_of_room(error, work, output_room(path), temporary_room()):
+            raise DiskFullError(f"{lack} The same command then goes on from there.") from None
         raise SetupError(f"Can't keep answers in {path}: {error}.") from None
     finally:
         if is_empty:

@@ -4,14 +4,19 @@ With numpy, the dozens of small calls in one draw cost several times what readin
 first start compiles for this CPU, which takes some seconds, and later ones load the result.
 """
 
+import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
 
-from gramway.cache import cache_folder
+from gramway.cache import cache_folder, cache_room
+from gramway.disk import Room, lack_of_room
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,6 +25,8 @@ FLOATS = types.Array(types.float32, 1, "C", readonly=True)
 WORDS = types.Array(types.uint64, 1, "C", readonly=True)
 TOKENS = types.Array(types.intp, 1, "C", readonly=True)
 INT, FLOAT, KEY = types.intp, types.float64, types.uint64
+
+log = logging.getLogger(__name__)
 
 with suppress(OSError):  # Then Numba looks for a folder of its own.
     _config: Any = numba.config  # Its settings are made when it is imported.
@@ -32,5 +39,24 @@ def compiled(*arguments: Any, **options: Any) -> Callable[[Function], Function]:
     Numba notices a change only in a function's own file, so one must call no other file's.
     """
     signatures = [arguments] if arguments else None
-    decorator = numba.njit(signatures, cache=bool(arguments), error_model="numpy", **options)
-    return cast(Callable[[Function], Function], decorator)
+    compiler = partial(numba.njit, signatures, error_model="numpy", **options)
+
+    def decorate(function: Function) -> Function:
+        try:
+            return cast(Function, compiler(cache=bool(arguments))(function))
+        except (OSError, RuntimeError) as error:  # The second, if it finds no folder to write to.
+            uncached = compiler()(function)
+            _warn_once(lack_of_room(error, "keep it", _room()) or "No folder for it is writable.")
+            return cast(Function, uncached)
+
+    return decorate
+
+
+def _room() -> Room:
+    named = os.environ.get("NUMBA_CACHE_DIR")
+    return Room(Path(named), "NUMBA_CACHE_DIR") if named else cache_room()
+
+
+@cache
+def _warn_once(cause: str) -> None:
+    log.warning("The sampler will be compiled again at the next start. %s", cause)

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from gramway.disk import Room, lack_of_room
 from gramway.engine.backend import Description, SavedState
 from gramway.engine.identity import digest
 from gramway.errors import SetupError
@@ -96,7 +97,9 @@ class PrefixFiles:
                 file.writelines((head, state))
             Path(partial).replace(path)
         except OSError as error:
-            log.warning("A prefix was not saved to disk: %s", error.strerror)
+            room = Room(self._folder, "--prefix-cache-dir", len(head) + len(state))
+            cause = lack_of_room(error, "write it", room) or error.strerror
+            log.warning("A prefix was not saved to disk: %s", cause)
             self._keys.pop(path, None)
             if partial:
                 Path(partial).unlink(missing_ok=True)
