@@ -59,7 +59,7 @@ def test_a_model_of_another_kind_is_refused_with_what_to_use(body, workers, advi
     assert (refusal.value.code, refusal.value.param) == (Code.UNSUPPORTED_BY_MODEL, "model")
 
 
-@pytest.mark.parametrize("job", [SHOWN, Count(SHOWN), Decide(b"1", (), (IMAGE,))])
+@pytest.mark.parametrize("job", [SHOWN, Count(SHOWN), Decide(b"1", (), images=(IMAGE,))])
 @pytest.mark.parametrize("body", [Chat(), Chat(backend="llamacpp")])
 def test_only_a_worker_that_can_see_takes_a_job_with_images(body, job):
     route = body.route([CHAT, SEEING]).for_job(job)
