@@ -1,3 +1,4 @@
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,11 @@ from gramway.cache import cache_folder
 from tests.support import checkpoints, clef, processes, sdist, seeing
 from tests.support.hub import Hub
 from tests.support.kept import copy_of
+
+
+def pytest_configure():
+    """Files run side by side, and a model's threads crawl when they must share their cores."""
+    os.environ.update(GRAMWAY_THREADS="1", OMP_NUM_THREADS="1")
 
 
 @dataclass

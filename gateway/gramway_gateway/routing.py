@@ -1,7 +1,7 @@
 """Choose the workers that may take a request, and say which answered it."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct
 
@@ -39,6 +39,7 @@ class Route:
     model: str
     pin: str
     workers: list[WorkerInfo]
+    is_waiting: bool = False  # Its workers have left, and others with other weights may come.
 
     @property
     def context(self) -> int:
@@ -54,7 +55,7 @@ class Route:
     def origin(self) -> Origin | None:
         """What will answer, if the workers leave no doubt."""
         origins = {worker.origin for worker in self.workers}
-        return origins.pop() if len(origins) == 1 else None
+        return origins.pop() if len(origins) == 1 and not self.is_waiting else None
 
     @property
     def sees(self) -> bool:
@@ -66,7 +67,7 @@ class Route:
         if not (self.sees and _has_images(job)):
             return self
         seeing = [worker for worker in self.workers if worker.sees]
-        return Route(self.model, protocol.with_images(self.pin), seeing)
+        return Route(self.model, protocol.with_images(self.pin), seeing, self.is_waiting)
 
 
 class Routed(Struct, kw_only=True):
@@ -80,6 +81,7 @@ class Routed(Struct, kw_only=True):
     weights: str | None = None
     service_tier: str | None = None
     deadline: Annotated[float, Meta(gt=0)] | None = None  # Seconds.
+    prompt_cache_key: Any = None  # Requests that share one prefer the same worker.
 
     def route(self, workers: list[WorkerInfo], proposer: str = "") -> Route:
         if not workers:

@@ -23,10 +23,13 @@ class Rules:
 class Settings:
     redis: str = field(repr=False)
     store: str | None = field(repr=False)
+    store_folder: Path | None
     host: str
     port: int
     lenient: bool
     response_lifetime: int
+    max_store_bytes: int
+    key_store_bytes: int | None
     files: str | None
     data_dir: Path | None
     file_lifetime: int
@@ -39,6 +42,7 @@ class Settings:
     key_rate: int
     key_concurrency: int
     max_queue: int
+    max_queue_bytes: int
     deadline: float
     worker_wait: float
     drain_seconds: float

@@ -3,24 +3,26 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
 from arq import ArqRedis
 from redis import RedisError
 from redis.asyncio import ConnectionPool
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import OutOfMemoryError
 
 from gramway.errors import Code, GramwayError, SetupError
 
 TIMEOUT = 4.0
 RETRY = 0.5
 AT_ONCE = 64  # Commands, each of which takes a connection.
+KEPT, IDLE = 4, 10.0  # So many idle connections stay open, some seconds after a burst.
 FAULTS = (RedisError, OSError)
 
 _OPTIONS: dict[str, Any] = {
@@ -37,10 +39,26 @@ class _Redis(ArqRedis):
     def __init__(self, pool: ConnectionPool) -> None:
         super().__init__(pool, msgspec.msgpack.encode, msgspec.msgpack.decode)
         self._room = asyncio.Semaphore(AT_ONCE)
+        self._trimming: asyncio.Task[None] | None = None
 
     async def execute_command(self, *arguments: Any, **options: Any) -> Any:
         async with asyncio.timeout(TIMEOUT), self._room:
-            return await super().execute_command(*arguments, **options)  # type: ignore[no-untyped-call]
+            try:
+                return await super().execute_command(*arguments, **options)  # type: ignore[no-untyped-call]
+            finally:
+                if not self._trimming and len(self._idle_connections) > KEPT:
+                    self._trimming = asyncio.create_task(self._trim())
+
+    @property
+    def _idle_connections(self) -> list[AbstractConnection]:
+        """The longest unused first. redis-py has no public way to close only some."""
+        return self.connection_pool._available_connections
+
+    async def _trim(self) -> None:
+        await asyncio.sleep(IDLE)
+        while len(idle := self._idle_connections) > KEPT:
+            await idle.pop(0).disconnect(nowait=True)
+        self._trimming = None
 
 
 def connect(url: str) -> ArqRedis:
@@ -75,22 +93,39 @@ def _through_sentinels(url: str) -> ConnectionPool:
     return SentinelConnectionPool(name, sentinels, **options, **_OPTIONS)  # type: ignore[no-untyped-call]
 
 
+def shortage(fault: Exception) -> Literal["memory", "disk"] | None:
+    """What Redis lacks, if that is why it refused a write."""
+    if isinstance(fault, OutOfMemoryError):
+        return "memory"
+    return "disk" if "MISCONF " in str(fault) else None
+
+
 def reason(fault: Exception) -> str:
     """What went wrong, with nothing of the command. redis-py's words hold no password."""
+    match shortage(fault):
+        case "memory":
+            return "its memory is full. Raise its `maxmemory`, or lower --max-queue-bytes"
+        case "disk":
+            return "it can't write to the folder that its `dir` setting names. Free some space"
     return str(fault).partition(" : ")[0].rstrip(".")[:200] or "it does not answer"
 
 
 @contextmanager
-def reaching() -> Iterator[None]:
+def reaching(name: str = "Redis") -> Iterator[None]:
     """Around a gateway's use of Redis, so that a fault is a clear error."""
     try:
         yield
     except FAULTS as fault:
-        message = f"The gateway can't use Redis: {reason(fault)}. Try again shortly."
+        message = f"The gateway can't use {name}: {reason(fault)}. Try again shortly."
         raise GramwayError(Code.QUEUE_UNAVAILABLE, message) from None
 
 
-async def listen(redis: ArqRedis, channel: str, hear: Callable[[bytes], None]) -> None:
+async def listen(
+    redis: ArqRedis,
+    channel: str,
+    hear: Callable[[bytes], None],
+    on_subscribe: Callable[[], None] = lambda: None,
+) -> None:
     """Pass on each message, for ever. Some may be lost."""
     while True:
         try:
@@ -103,5 +138,7 @@ async def listen(redis: ArqRedis, channel: str, hear: Callable[[bytes], None]) -
                         await pubsub.ping()
                     elif message["type"] == "message":
                         hear(message["data"])
+                    elif message["type"] == "subscribe":
+                        on_subscribe()
         except FAULTS:
             await asyncio.sleep(RETRY)

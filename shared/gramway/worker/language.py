@@ -25,12 +25,14 @@ from gramway.engine.scheduling.prefix_files import PrefixFiles
 from gramway.engine.scheduling.prefixes import Prefixes, size_for
 from gramway.engine.scheduling.task import Tasks
 from gramway.engine.sequence import Sequence
+from gramway.engine.sizing import HOST
 from gramway.engine.speculation.costs import Costs, measure
 from gramway.engine.speculation.draft_model import DraftModel
 from gramway.engine.speculation.speculator import Proposers
 from gramway.engine.tokenizing import described, encode_prompt, tokenized
 from gramway.errors import GramwayError, SetupError
 from gramway.protocol import (
+    Accepted,
     Check,
     Complete,
     Count,
@@ -52,10 +54,14 @@ from gramway.protocol import (
     Usage,
 )
 from gramway.worker.completions import plan_each
-from gramway.worker.service import Plan, Publish, wrong_kind
+from gramway.worker.service import Plan, Publish, Service, wrong_kind
 from gramway.worker.settings import Settings
 
 FLUSH = 25.0  # Seconds for a stopping engine to end its pass and write out its prefixes.
+WATCH = 0.25  # Seconds between looks for a stuck thread.
+# A pass on the CPU waits for its slowest thread, so compiles must give way to it. At this niceness,
+# they still get a tenth of a core that is never idle.
+NICENESS = 10
 
 
 @dataclass(frozen=True)
@@ -65,12 +71,12 @@ class _Open:
     sequences: list[Sequence]
 
 
-class LanguageService:
+class LanguageService(Service):
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self.fingerprint, self.sees = fingerprint(backend), backend.vision is not None
         self.context, self.slots = backend.capabilities.context, backend.capabilities.slots
         self._vocabulary, self._chat_template = backend.vocabulary, backend.chat_template
-        self._limits = limits = settings.limits
+        limits = settings.limits
         policy = Policy(backend.description, FORMAT_VERSION, settings.calibration)
         # These two run passes. OpenMP keeps helpers for each thread that has computed, and stops
         # spinning between operations once they outnumber the cores. So that thread must end here.
@@ -78,9 +84,11 @@ class LanguageService:
             proposers = thread.submit(_proposers, backend, settings.draft_model).result()
             prefixes = thread.submit(_prefixes, backend, settings).result()
         self.proposers = proposers.names
-        self._engine = Engine(backend, prefixes, limits.max_mask_ms, self._emit)
+        niceness = NICENESS if backend.description.device.startswith(HOST) else 0
+        self._compiler = Compiler(backend.vocabulary, limits, settings.refused_grammars, niceness)
+        self._watchdog = self._compiler.watchdog
+        self._engine = Engine(backend, prefixes, limits.max_mask_ms, self._emit, self._watchdog)
         self._scorer = Scorer(backend, policy)
-        self._compiler = Compiler(backend.vocabulary, limits)
         self._preflight = Preflight(
             backend, self._compiler, proposers, schema_in_prompt=settings.schema_in_prompt
         )
@@ -90,11 +98,12 @@ class LanguageService:
             self.kinds = "chat", "decisions", "completions"
             self.tool_syntax = "generic" if self._preflight.dialect.generic else "native"
         self._open: dict[Tasks, _Open] = {}
+        self._is_stuck = asyncio.Event()
 
     def prepare(self, job: Job) -> Plan | Immediate:
         match job:
             case Check():
-                return check(job, self._compiler, self._limits.max_compile_seconds)
+                return check(job, self._compiler)
             case Tokenize():
                 return tokenized(job, self._tokens(job), self._vocabulary)
             case Describe():
@@ -104,7 +113,9 @@ class LanguageService:
             case Count() if self._chat_template:
                 return Counted(self._preflight.count(job.job))
             case Decide() if self._chat_template:
-                return Plan(partial(self._decide, self._scorer.prepare(job)))
+                scoring = self._scorer.prepare(job)
+                accepted = Accepted(prompt_tokens=scoring.state_tokens)
+                return Plan(partial(self._decide, scoring), accepted)
             case Generate() if self._chat_template:
                 prepared = self._preflight.prepare(job)
                 run = partial(self._generate, job, prepared.sequences)
@@ -126,11 +137,18 @@ class LanguageService:
         # AnyIO's threads, unlike asyncio's, let a program end that never closed its model.
         running = asyncio.ensure_future(to_thread.run_sync(self._engine.run))
         try:
-            await asyncio.shield(running)
+            while not (await asyncio.wait([running], timeout=WATCH))[0]:
+                if self._watchdog.count_stuck():
+                    self._is_stuck.set()
+            running.result()
         finally:
             self._engine.stop()
             self._compiler.close()
             await asyncio.wait([running], timeout=FLUSH)
+
+    async def stuck(self) -> list[str]:
+        await self._is_stuck.wait()
+        return list(self._watchdog.refused)
 
     def _tokens(self, job: Tokenize) -> list[int]:
         match job.source:

@@ -66,6 +66,7 @@ class Scoring:
             longest = state_length + len(asking.tokens) + max(map(len, asking.answers))
             require_room(longest, context, advice=given.advice_on_images)
         relative = [a for a, q in zip(askings, job.questions, strict=True) if q.type != "noul"]
+        self.state_tokens = len(given.tokens)
         self._given = _Likelihoods(scorer, job.owner, given, askings)
         self._empty = _Likelihoods(scorer, job.owner, empty, relative)
 

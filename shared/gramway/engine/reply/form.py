@@ -123,7 +123,7 @@ class Forms:
     def _constraint(self, job: Generate) -> Compiled | None:
         compiled = self._compiler.compile(job.constraint) if job.constraint else None
         if compiled and job.given:
-            return begun_with(compiled, job.given, self._compiler.limits.max_compile_seconds)
+            return begun_with(compiled, job.given, self._compiler)
         return compiled
 
     def _openings(self, headers: tuple[Header, ...], *, free: bool) -> tuple[Opening, ...]:
@@ -142,7 +142,7 @@ class Forms:
             for index, part in enumerate(vocabulary.split(header.text))
         )
         items = [f"({gap}){{0,{len(header.gap)}}}" * bool(gap), *parts, ".*" * free]
-        return self._compiler.compile(Gbnf(f"root ::= {' '.join(items)}"))
+        return self._compiler.compile_own(Gbnf(f"root ::= {' '.join(items)}"))
 
     def _calls(self, job: Generate, tools: Tools) -> CallsForm:
         syntax, tokens = self._dialect.calls, self._vocabulary.markers

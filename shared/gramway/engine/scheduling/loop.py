@@ -4,12 +4,15 @@ The device is idle between two passes, so tasks only choose their tokens then. T
 next masks are left to their reports.
 """
 
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
 
 from gramway.engine.backend import Backend, Chunk
 from gramway.engine.choosing.sampler import find_peaks
+from gramway.engine.grammar.watchdog import ADVICE, Stray, Watchdog
 from gramway.engine.scheduling.admission import Admission
 from gramway.engine.scheduling.batch import fill
 from gramway.engine.scheduling.crew import Crew
@@ -23,6 +26,9 @@ from gramway.errors import Code, GramwayError
 from gramway.protocol import Load
 
 GRACE_TOKENS = 8  # The first masks cost most, so an answer's budget starts with this many.
+LEAST_TIMED = 16  # Tokens. A smaller pass says little of how quickly a prompt is read.
+# CPU seconds that a cancelled task's last errand may go on for, if its budget has so many left.
+LAST_ERRAND = 5.0
 SPARE_THREADS = 64  # A native call can't be stopped, so a dropped task may keep its thread.
 
 
@@ -35,13 +41,16 @@ class Engine:
         prefixes: Prefixes,
         max_mask_ms: float,
         emit: Callable[[list[Update]], None],
+        watchdog: Watchdog | None = None,
     ) -> None:
         """`emit` is called with a batch of updates, by one of the engine's threads at a time."""
         self._backend, self._max_mask_ms = backend, max_mask_ms
+        self._watchdog = watchdog or Watchdog()
         self._inbox: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._outbox, self._slots = Outbox(emit), Slots(backend, prefixes)
         self._tasks = Admission(backend.capabilities, self._slots, self._outbox)
         self._crew = Crew(backend.capabilities.slots + SPARE_THREADS)
+        self._seconds_per_token = 0.0
         self._encoder = Encoder(backend.vision) if backend.vision else None
 
     def submit(self, job: Tasks) -> None:
@@ -56,7 +65,7 @@ class Engine:
     def load(self) -> Load:
         slots = [running.slot for running in list(self._tasks.running)]
         held = [len(self._slots.held[slot]) for slot in slots if slot is not None]
-        return Load(len(held), sum(held))
+        return Load(len(held), sum(held), self._seconds_per_token)
 
     @property
     def out_of_room(self) -> bool:
@@ -105,8 +114,10 @@ class Engine:
                 running.task.batch_size = max(batch_size, 1)
                 if running.task.masked_tokens is None:
                     running.advance()
-                else:
+                elif not (refusal := self._watchdog.refusal(running.task.grammar)):
                     errands.append((running.account, running.advance))
+                else:
+                    running.error = refusal
         if errands:
             self._crew.start(errands)
             self._crew.wait()
@@ -120,8 +131,9 @@ class Engine:
         """Bring a task's slot in line with what it kept."""
         task, account, slot = running.task, running.account, running.slot
         busy = account.busy  # Read once, and first: the rest may change until it is false.
-        if task.masked_tokens is not None and not running.done:
-            self._check_budget(account.spent + busy * account.overdue, task.masked_tokens)
+        if not running.done and self._seconds_left(running) < 0:
+            message = f"The masks take over {self._max_mask_ms:g} ms a token (--max-mask-ms)."
+            raise GramwayError(Code.CONSTRAINT_TOO_SLOW, f"{message} {ADVICE}")
         if running.rows:
             running.detach_rows()
         running.settled = not busy
@@ -138,13 +150,11 @@ class Engine:
             if not task.report_due and running in self._tasks.running:
                 self._tasks.running.remove(running)
 
-    def _check_budget(self, seconds: float, tokens: int) -> None:
-        if seconds * 1000 > self._max_mask_ms * (tokens + GRACE_TOKENS):
-            raise GramwayError(
-                Code.CONSTRAINT_TOO_SLOW,
-                f"The masks take over {self._max_mask_ms:g} ms a token (--max-mask-ms). "
-                "Rewrite the rules that can match one text in many ways.",
-            )
+    def _seconds_left(self, running: Running) -> float:
+        """Of a task's budget for masks."""
+        if (tokens := running.task.masked_tokens) is None:
+            return math.inf
+        return self._max_mask_ms / 1000 * (tokens + GRACE_TOKENS) - running.account.total()
 
     def _ask_drafters(self) -> bool:
         """Run one pass of each drafter that is asked for. Returns whether a task got its row."""
@@ -189,11 +199,15 @@ class Engine:
     def _forward(self, batch: dict[Running, Chunk]) -> None:
         chunks = list(batch.values())
         try:
-            self._slots.make_room(sum([len(chunk.tokens) for chunk in chunks]))
+            self._slots.make_room(size := sum([len(chunk.tokens) for chunk in chunks]))
+            began = time.perf_counter()
             found = self._backend.forward(chunks, self._report)
         except Exception as error:
             self._find_fault(batch, error)
             return
+        if size >= LEAST_TIMED:
+            rate = (time.perf_counter() - began) / size
+            self._seconds_per_token = min(rate, self._seconds_per_token or rate)
         for (running, chunk), rows in zip(batch.items(), found, strict=True):
             self._slots.extend(chunk)
             if rows:
@@ -238,7 +252,16 @@ class Engine:
             error.__cause__ = cause
         self._drop(running.job, error)
 
+    def _leave_behind(self, running: Running) -> None:
+        account = running.account
+        limit = account.total() + min(max(self._seconds_left(running), 0), LAST_ERRAND)
+        stray = Stray(running.task.grammar, lambda: account.busy, lambda: account.total() - limit)
+        self._watchdog.watch(stray)
+
     def _drop(self, job: Tasks, error: GramwayError | None = None) -> None:
+        for running in self._tasks.running:
+            if running.job is job and running.task.grammar and running.account.busy:
+                self._leave_behind(running)
         self._tasks.drop(job)
         self._outbox.drop(job, error)
         self._outbox.flush()
