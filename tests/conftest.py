@@ -15,7 +15,7 @@ from tests.support.kept import copy_of
 
 def pytest_configure():
     """Files run side by side, and a model's threads crawl when they must share their cores."""
-    os.environ.update(GRAMWAY_THREADS="1", OMP_NUM_THREADS="1")
+    os.environ.update(GRAMWAY_THREADS="1", OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
 
 
 @dataclass
