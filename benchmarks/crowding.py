@@ -58,6 +58,8 @@ def main(folder, count="40", *flags):
         timed_chat(stack)  # So that every timed one finds its prompt cached.
         quiet = [timed_chat(stack) for _ in range(9)]
         show("alone", quiet, alone := statistics.median(quiet))
+        start, outcome = time.perf_counter(), ask_heavy(stack, -1)
+        print(f"one schema alone in {time.perf_counter() - start:.1f} s: {outcome}", flush=True)
         with ThreadPoolExecutor(int(count)) as pool:
             start, crowded = time.perf_counter(), []
             burst = [pool.submit(ask_heavy, stack, seed) for seed in range(int(count))]

@@ -41,6 +41,7 @@ from gramway.protocol import (
     Decided,
     Describe,
     Finished,
+    FinishReason,
     Generate,
     Immediate,
     Job,
@@ -170,7 +171,8 @@ class LanguageService(Service):
             await self._run(echo.tasks(), publish, [])
             publish(echo.step())
         if job.max_tokens == 0:
-            return Finished(("length",) * job.n, Usage(len(prompt), 0))
+            cut_short: tuple[FinishReason, ...] = ("length",)
+            return Finished(cut_short * job.n, Usage(len(prompt), 0))
         written = [step for step in earlier if not step.echo]
         finished = await self._generate(job, sequences, publish, written)
         if job.echo and job.top_logprobs is not None:  # The cache held only what the echo computed.
