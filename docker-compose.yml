@@ -5,6 +5,7 @@ name: gramway
 x-service: &service
   restart: unless-stopped
   init: true
+  logging: {driver: local}  # The default driver never rotates its files.
 
 x-gramway: &gramway
   <<: *service

@@ -40,17 +40,21 @@ def words(seed, count=WORDS):
 def answer_without_reading(url):
     """A worker with no model, so that a conversation of any length fits."""
     origin, marks = Origin("none", "0"), Fingerprint("", "")
-    info = WorkerInfo("w", "m", origin, marks, "", "", 10**9, 1, 0, ("chat",), ())
+    info = WorkerInfo("w", "m", origin, marks, "", "", 10**9, 8, 0, ("chat",), ())
     server = Server(url, info)
 
+    async def accept(lease, job):
+        await server.publish(lease, Accepted())
+        await server.pass_on(lease, "decode")
+
     async def answer(lease, job):
-        server.publish(lease, Accepted())
         server.publish(lease, Started(origin, marks))
         for word in words(f"answer {len(job.turns)}"):
             server.publish(lease, Step(0, (1,), (False,), (Delta("answer", word),)))
         await server.publish(lease, Finished(("stop",), Usage(1, 0, WORDS)))
 
-    asyncio.run(server.serve({"preflight": Handler(answer, lambda: 1)}, asyncio.Event(), 0))
+    handlers = {"preflight": Handler(accept, lambda: 8), "decode": Handler(answer, lambda: 8)}
+    asyncio.run(server.serve(handlers, asyncio.Event(), 0))
 
 
 def ask(stack, seed, **fields):
@@ -61,9 +65,11 @@ def ask(stack, seed, **fields):
 
 
 def memory(store):
-    """Without the buffers of connections, which come and go."""
-    info = store.info("memory")
-    return info["used_memory"] - info["mem_clients_normal"]
+    """Without what comes and goes: connections' buffers, Lua's garbage and the slow log."""
+    store.script_flush("SYNC")
+    store.client_kill_filter(_type="normal", skipme=True)
+    store.slowlog_reset()
+    return store.info("memory")["used_memory"]
 
 
 def report(name, store, empty):
@@ -83,7 +89,7 @@ def main():
         fleet.callback(worker.kill)
         processes.until(lambda: stack.http.get("/ready").is_success)
         delete, first = stack.openai.responses.delete, ask(stack, 0)
-        delete(ask(stack, 0, previous_response_id=first)), delete(first)  # To load the scripts.
+        delete(ask(stack, 0, previous_response_id=first)), delete(first)  # To warm Redis up.
         measure = partial(report, store=store, empty=memory(store))
 
         large = ask(stack, 0, instructions="".join(words("large", LARGE // 6)))

@@ -121,13 +121,17 @@ async def test_a_reader_misses_no_event_when_they_are_packed_under_it(url, keys)
 
 
 async def test_the_ledger_counts_about_what_redis_uses(url, keys):
+    def memory():
+        keys.script_flush("SYNC")  # It frees Lua's garbage.
+        return keys.info("memory")["used_memory"]
+
     text = random.Random(0).randbytes
     async with opened(url) as (_, store):
         await keep(store, "first")  # Redis allocates for each command when it is first used.
-        before = keys.info("memory")["used_memory"]
+        before = memory()
         for _ in range(500):
             await keep(store.of("0" * 32), f"resp_{text(16).hex()}", "", [text(600).hex().encode()])
-        assert 0.8 < used(keys) / (keys.info("memory")["used_memory"] - before) < 1.3
+        assert 0.8 < used(keys) / (memory() - before) < 1.3
 
 
 async def test_records_made_at_once_by_two_gateways_stay_within_the_limit(url, keys):
