@@ -7,7 +7,9 @@ from litestar.exceptions import HTTPException
 from litestar.types import Scope
 from msgspec import Struct
 
+from gramway.dispatch import KILLS_WORKERS
 from gramway.errors import BusyError, Code, GramwayError
+from gramway.protocol import Failed
 from gramway_gateway import observing
 from gramway_gateway.context import Gateway, HttpRequest
 
@@ -62,6 +64,8 @@ def respond(request: HttpRequest, exception: Exception) -> Response[ErrorBody]:
         headers = {"retry-after": str(error.retry_after)}
     elif error.code == Code.INVALID_API_KEY:
         headers = {"www-authenticate": "Bearer"}
+    elif Failed.of(error) == KILLS_WORKERS:
+        headers = {"x-should-retry": "false"}  # Or the official SDKs would send it twice more.
     shaped = body(error)
     if is_for_messages(request.scope) or "anthropic-version" in request.headers:
         shaped = anthropic_body(error, observation.id)

@@ -12,6 +12,11 @@ from uuid import uuid4
 from gramway.errors import Code
 from gramway.protocol import Event, Failed, Job, Origin, WorkerInfo
 
+KILLS_WORKERS = Failed(
+    Code.WORKER_LOST,
+    "Several workers stopped while they had this request, and the last had no other. "
+    "It is the likely cause, so no more will try.",
+)
 LATE = Failed(Code.DEADLINE_EXCEEDED, "The request passed its deadline (--deadline).")
 
 

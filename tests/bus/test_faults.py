@@ -102,12 +102,14 @@ def test_a_killed_worker_is_missed_by_its_connection_and_not_by_its_lease(fleet)
 def test_a_job_that_kills_its_workers_fails_alone_after_three(fleet, uninterrupted):
     stack, workers = fleet.gateway(), [fleet.worker(slots=4)]
     with begun(stack) as one, begun(stack) as another, ThreadPoolExecutor() as pool:
-        fatal = pool.submit(stack.post, "fatal:")
+        retrying = stack.openai.with_options(max_retries=2).chat.completions  # The SDK's default.
+        asked = {"model": "m", "messages": [{"role": "user", "content": "fatal:"}]}
+        fatal = pool.submit(retrying.create, **asked)
         # One worker at a time, so that all three jobs meet on each.
         while until(lambda: not workers[-1].is_alive() or fatal.done()) and len(workers) < 4:
             workers.append(processes.start_scripted_worker(fleet.url, "m", slots=4))
             fleet.callback(workers[-1].kill)
-        assert fatal.result().json()["error"]["code"] == "worker_lost"
+        assert fatal.exception().code == "worker_lost"
         assert one() == another() == uninterrupted
     assert [worker.is_alive() for worker in workers] == [False, False, False, True]
 

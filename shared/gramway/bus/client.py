@@ -14,7 +14,7 @@ from gramway.bus.presence import Presence
 from gramway.bus.records import PUSHED, Records
 from gramway.bus.registry import Registry
 from gramway.bus.ticket import LOST, Ticket
-from gramway.dispatch import LATE, Order, Watcher
+from gramway.dispatch import KILLS_WORKERS, LATE, Order, Watcher
 from gramway.errors import BusyError, Code, GramwayError
 from gramway.protocol import Failed, WorkerInfo
 
@@ -24,14 +24,7 @@ AT_A_TIME = 500  # Jobs in one script, so that Redis is never busy for long.
 QUIET = 3.0  # A job that only waits is looked at once in so many seconds.
 OUTAGE = 10.0  # Seconds for which open jobs outlast Redis. Their records last a little longer.
 
-_FATES = {
-    "gone": LOST,
-    "lost": Failed(
-        Code.WORKER_LOST,
-        "Several workers stopped while they had this request, and the last had no other. "
-        "It is the likely cause, so no more will try.",
-    ),
-}
+_FATES = {"gone": LOST, "lost": KILLS_WORKERS}
 _STOPPING = Failed(Code.SHUTTING_DOWN, "The gateway is stopping. Try again.")
 _STRANDED = Failed(Code.NO_WORKER, "No worker came for this request (--worker-wait). Start one.")
 _TOO_LARGE = "The open requests are too large together (--max-queue-bytes). Try again."

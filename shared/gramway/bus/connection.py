@@ -1,8 +1,9 @@
 """Connect to Redis, and listen to its channels."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ import msgspec
 from arq import ArqRedis
 from redis import RedisError
 from redis.asyncio import ConnectionPool
+from redis.asyncio.client import Pipeline
 from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
@@ -33,11 +35,34 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+class _Pipeline(Pipeline):
+    """arq's transactions, with the same limit on time as any command."""
+
+    async def immediate_execute_command(self, *arguments: Any, **options: Any) -> Any:
+        async with asyncio.timeout(TIMEOUT):
+            return await super().immediate_execute_command(*arguments, **options)  # type: ignore[no-untyped-call]
+
+    async def execute(self, raise_on_error: bool = True) -> Any:
+        async with asyncio.timeout(TIMEOUT):
+            return await super().execute(raise_on_error)
+
+    async def reset(self) -> None:
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                await super().reset()  # type: ignore[no-untyped-call]
+        finally:  # If UNWATCH failed, the connection is closed, but is not yet back in the pool.
+            self.watching = False
+            await super().reset()  # type: ignore[no-untyped-call]
+
+
 class _Redis(ArqRedis):
     """No command waits for ever on a Redis that has gone silent."""
 
     def __init__(self, pool: ConnectionPool) -> None:
         super().__init__(pool, msgspec.msgpack.encode, msgspec.msgpack.decode)
+        # redis-py 5 holds this lock while it connects, so a burst would connect one at a time, and
+        # its last commands would time out. Nothing else that it guards can be interrupted.
+        pool._lock = nullcontext()  # type: ignore[assignment]
         self._room = asyncio.Semaphore(AT_ONCE)
         self._trimming: asyncio.Task[None] | None = None
 
@@ -48,6 +73,9 @@ class _Redis(ArqRedis):
             finally:
                 if not self._trimming and len(self._idle_connections) > KEPT:
                     self._trimming = asyncio.create_task(self._trim())
+
+    def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
+        return _Pipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)
 
     @property
     def _idle_connections(self) -> list[AbstractConnection]:
@@ -124,11 +152,12 @@ async def listen(
     redis: ArqRedis,
     channel: str,
     hear: Callable[[bytes], None],
-    on_subscribe: Callable[[], None] = lambda: None,
+    on_change: Callable[[bool], None] = lambda _: None,
 ) -> None:
-    """Pass on each message, for ever. Some may be lost."""
+    """Pass on each message, for ever. Some may be lost. `on_change` learns if it is subscribed."""
     while True:
-        try:
+        began = time.monotonic()
+        with suppress(*FAULTS):
             async with redis.pubsub() as pubsub:
                 async with asyncio.timeout(TIMEOUT):
                     await pubsub.subscribe(channel)
@@ -139,6 +168,7 @@ async def listen(
                     elif message["type"] == "message":
                         hear(message["data"])
                     elif message["type"] == "subscribe":
-                        on_subscribe()
-        except FAULTS:
-            await asyncio.sleep(RETRY)
+                        on_change(True)
+        on_change(False)
+        # At once if it had lasted, since a process with no subscription looks dead.
+        await asyncio.sleep(began + RETRY - time.monotonic())

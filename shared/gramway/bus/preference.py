@@ -2,7 +2,7 @@
 
 A model's table says which worker last ran a job with each prefix, and how long its prompt was. The
 next job with that prefix is kept for that worker, for as long as it would take to read so many
-tokens again.
+tokens again, or its own prompt if that is shorter.
 """
 
 MOST_PREFIXES = 10_000  # For each model. The least recently used are forgotten.
@@ -20,13 +20,12 @@ local function note_prefix(model, prefix, worker, tokens)
   end
   for _, key in ipairs({{holders, used}}) do redis.call('PEXPIRE', key, {LIFETIME_MS}) end
 end
--- The live worker that holds a prefix, and the milliseconds that reading it would take.
-local function holder_of(model, prefix)
+-- The worker that holds a prefix, and the milliseconds that reading it would take.
+local function holder_of(model, prefix, most_tokens)
   local entry = prefix ~= '' and redis.call('HGET', (prefixes(model)), prefix)
   local worker, tokens = string.match(entry or '', '(%S+) (%d+)')
-  local key = worker and worker_key(worker)
-  local pace = key and listens(key) and redis.call('HGET', key, 'seconds_per_token')
-  if not pace then return '', 0 end
-  return worker, math.floor(tokens * pace * 1000)
+  if not (worker and is_serving(worker)) then return '', 0 end
+  local pace = redis.call('HGET', worker_key(worker), 'seconds_per_token')
+  return worker, math.floor(math.min(tokens, most_tokens) * pace * 1000)
 end
 """

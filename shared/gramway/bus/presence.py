@@ -29,6 +29,9 @@ local function listens(channel)
   subscribed[channel] = subscribed[channel] or redis.call('PUBSUB', 'NUMSUB', channel)[2]
   return subscribed[channel] > 0
 end
+local function is_serving(id)
+  return listens(worker_key(id)) and redis.call('EXISTS', worker_key(id)) == 1
+end
 -- Returns whether leases count, and a function that says whether a channel's owner has died.
 local function take_stock(witness)
   local last = tonumber(redis.call('SET', 'gramway:pulse', now, 'PX', 60000, 'GET'))
@@ -55,6 +58,9 @@ class Presence:
     async def hold(self, hear: Callable[[bytes], None] = lambda _: None) -> None:
         await listen(self._redis, self.channel, hear, self._note_subscription)
 
-    def _note_subscription(self) -> None:
-        self._steady_from = time.monotonic() + SETTLING * self.subscribed.is_set()
-        self.subscribed.set()
+    def _note_subscription(self, is_subscribed: bool) -> None:
+        if is_subscribed:
+            self._steady_from = time.monotonic() + SETTLING * self.subscribed.is_set()
+            self.subscribed.set()
+        else:
+            self._steady_from = math.inf

@@ -17,7 +17,7 @@ from arq import ArqRedis, Worker, func
 from arq.constants import job_key_prefix, retry_key_prefix
 from arq.jobs import serialize_job
 
-from gramway.bus.connection import FAULTS, RETRY, TIMEOUT, listen
+from gramway.bus.connection import FAULTS, RETRY, listen
 from gramway.bus.presence import PRESENCE
 from gramway.protocol import WorkerInfo
 
@@ -30,7 +30,8 @@ Stage = Literal["preflight", "compile", "decode"]
 SUSPECT = "!"  # In place of a worker's id: the job may have killed workers, so it must run alone.
 TRIAL_MS = 3_000  # For so long after one worker has cleared its slots for a suspect, no other does.
 
-# An entry is "id:attempt:worker:until:pin". Until that time, only that worker may take it.
+# An entry is "id:attempt:worker:until:pin". Until that time, only that worker may take it, unless
+# it has left or died.
 #
 # `enqueue` and `dequeue` are what arq's enqueue_job does and undoes, for scripts that change a
 # job's record in the same step. A score is a turn. A job's turn is one after that of its owner's
@@ -40,8 +41,13 @@ QUEUEING = f"""
 local function turns(queue, owner, bulk) return queue .. ':turns:' .. bulk .. ':' .. owner end
 local function first_turn(queue, bulk)
   local from, to = unpack(bulk == '1' and {{0, '+inf'}} or {{'-inf', 0}})
-  local found = redis.call('ZRANGE', queue, from, to, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')
-  return tonumber(found[2]) or (bulk == '1' and 1e11 or -1e12)
+  while true do
+    local entry, turn =
+      unpack(redis.call('ZRANGE', queue, from, to, 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES'))
+    if not entry then return bulk == '1' and 1e11 or -1e12 end
+    if redis.call('EXISTS', '{job_key_prefix}' .. entry) == 1 then return tonumber(turn) end
+    redis.call('ZREM', queue, entry)  -- It has expired, and perhaps no worker has its pin.
+  end
 end
 local function last_turn(queue, own)
   while true do
@@ -81,7 +87,7 @@ local function may_take(entry)
   local worker, until_, pin = string.match(entry, '([^:]*):(%d+):([^:]*)$')
   if not pins[pin] then return false end
   if worker == me or (worker == '{SUSPECT}' and is_idle) then return true end
-  if until_ - now > 0 then
+  if until_ - now > 0 and (worker == '{SUSPECT}' or is_serving(worker)) then
     soonest = math.min(soonest, until_ - now)
     return false
   end
@@ -102,6 +108,7 @@ local plain, bulk = first(0, others), first(others, redis.call('ZCARD', KEYS[1])
 return {{plain, bulk, soonest}}
 """
 _AT_A_TIME = 32
+_NEXT_PAGE = 0.01  # Seconds, for the jobs just started to leave the queue.
 
 logging.getLogger("arq").setLevel(logging.ERROR)
 
@@ -158,16 +165,16 @@ class Consumer(Worker):
     async def _poll(self) -> None:
         while True:
             self.bell.clear()
-            self.max_jobs, patience = self._capacity(), POLL
-            try:
-                if self.job_counter < self.max_jobs:
-                    patience = await self._start()
-            except FAULTS:  # arq counts a job before it has it, and doesn't count it back.
-                await asyncio.sleep(RETRY)
-                self.job_counter = sum(not task.done() for task in self.tasks.values())
             for id in [id for id, task in self.tasks.items() if task.done()]:
                 with suppress(*FAULTS):
                     self.tasks.pop(id).result()
+            # arq counts a job before it has it, and doesn't count it back if Redis fails then.
+            self.job_counter, self.max_jobs, patience = len(self.tasks), self._capacity(), POLL
+            try:
+                if self.job_counter < self.max_jobs:
+                    patience = await self._start()
+            except FAULTS:
+                await asyncio.sleep(RETRY)
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
                     await self.bell.wait()
@@ -179,10 +186,9 @@ class Consumer(Worker):
         others, bulk, soonest = await self._waiting(keys, arguments)
         due = int(self._since_bulk >= BULK_TURN - 1)
         entries = [*bulk[:due], *others, *(bulk[due:] if len(others) < _AT_A_TIME else ())]
-        async with asyncio.timeout(TIMEOUT):
-            await self.start_jobs([entry for entry in entries if entry.decode() not in self.tasks])
-        return float(soonest) / 1000
+        await self.start_jobs([entry for entry in entries if entry.decode() not in self.tasks])
+        return _NEXT_PAGE if len(entries) >= _AT_A_TIME else float(soonest) / 1000
 
     def _release_sem_dec_counter_on_complete(self) -> None:
-        super()._release_sem_dec_counter_on_complete()
+        self.sem.release()
         self.bell.set()

@@ -81,10 +81,11 @@ class Records:
         # Bulk work leaves a quarter of the queue to the rest.
         most_waiting = order.most_waiting - order.most_waiting // 4 * order.bulk
         limits = most_waiting, caller.concurrency, caller.rate
+        prefix = order.prefix and order.prefix + order.pin  # Its holder must be able to take it.
         fields = (
             *("job", job, "pin", order.pin, "channel", self._presence.channel),
             *("live", int(order.live), "bulk", int(order.bulk), "call", queue.call(order.bulk)),
-            *("trace", msgspec.msgpack.encode(order.trace), "prefix", order.prefix),
+            *("trace", msgspec.msgpack.encode(order.trace), "prefix", prefix),
         )
         names = order.id, order.model, caller.owner
         if refusal := await self._create(args=[*names, *limits, *fields]):

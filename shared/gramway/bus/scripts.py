@@ -18,6 +18,7 @@ LEASE_MS = 3_000
 SILENCE, DEATH, SUSPICION, GUILT = 1, 2, 3, 6  # In marks.
 IDLE_FIRST_MS = 100  # For so long, a suspect is left to workers that have nothing to hand over.
 PREFLIGHT_WAIT_MS = 20  # The most that a job waits for its preferred worker to do its preflight.
+TURN_WAIT_MS = 1_000  # For how long a job that found a slot waits to be compiled on that worker.
 LARGEST_PUSH = 16_384  # Bytes. Of a larger event, the gateway is only told.
 
 # Open jobs must end even when Redis is full, so only `CREATE` lacks this line.
@@ -82,7 +83,7 @@ end
 redis.call('HSET', record(id), 'model', model, 'owner', owner, 'marks', 0, unpack(ARGV, 7))
 redis.call('PEXPIRE', record(id), LIFETIME)
 join(open(owner), id)
-local worker, wait = holder_of(model, get(id, 'prefix'))
+local worker, wait = holder_of(model, get(id, 'prefix'), math.huge)
 queue_for(id, 'preflight', false, worker, math.min(wait, {PREFLIGHT_WAIT_MS}))
 """
 
@@ -164,6 +165,7 @@ if is_orphan(channel) then return set_aside(id) end
 dequeue(queue, entry, owner, bulk)
 if stage == 'decode' then
   redis.call('ZREM', waiting(model), id)
+  redis.call('HSET', record(id), 'had_slot', 1)
   if prefix ~= '' and tokens ~= '0' then note_prefix(model, prefix, worker, tokens) end
 end
 if tonumber(marks) >= {SUSPICION} then
@@ -206,16 +208,24 @@ if current == ARGV[2] and not ended then queue_for(ARGV[1], stage, true) end
 """
 
 # The worker that has prepared a job is preferred for as long as that took, unless the one that
-# holds its prefix would save more. A job that was started once has had its wait.
+# holds its prefix would save more. A job that has had a slot doesn't queue for one a second time.
+#
+# If it left that slot for want of a turn to compile, it waits for a turn on the same worker. Or a
+# full worker that has its constraint already would send it straight back, again and again.
 PASS_ON = f"""{EVEN_IF_FULL}
 {_PRELUDE}
 local id, holder, stage, tokens, spent = unpack(ARGV)
-local current, worker, model, prefix = get(id, 'holder', 'worker', 'model', 'prefix')
+local current, worker, model, prefix, had_slot =
+  get(id, 'holder', 'worker', 'model', 'prefix', 'had_slot')
 if current ~= holder then return end
+if stage == 'compile' then
+  local has_started = redis.call('XLEN', events(id)) > 1
+  return queue_for(id, stage, has_started, worker, had_slot and {TURN_WAIT_MS} or 0)
+end
 redis.call('HSET', record(id), 'tokens', tokens)
-local preferred, wait = holder_of(model, stage == 'decode' and prefix or '')
+local preferred, wait = holder_of(model, had_slot and '' or prefix, tokens)
 if wait <= tonumber(spent) then preferred, wait = worker, tonumber(spent) end
-queue_for(id, stage, redis.call('XLEN', events(id)) > 1, preferred, wait)
+queue_for(id, stage, had_slot, preferred, wait)
 """
 
 # An entry has its number for an id, so sending it twice appends it once. Each gateway is sent its

@@ -1,0 +1,74 @@
+"""Connections to a Redis that is far away, or silent."""
+
+import asyncio
+import signal
+
+import pytest
+
+from gramway.bus import connection
+
+
+def test_a_burst_connects_all_at_once(fleet, tmp_path):
+    """The link here answers nobody until everyone has connected."""
+    fleet.start_redis()
+    everyone = asyncio.Barrier(20)
+
+    async def copy(reader, writer):
+        while data := await reader.read(4096):
+            writer.write(data)
+        writer.close()
+
+    async def link(reader, writer):
+        await everyone.wait()
+        answers, commands = await asyncio.open_unix_connection(fleet.url.removeprefix("unix://"))
+        await asyncio.gather(copy(reader, commands), copy(answers, writer))
+
+    async def burst():
+        async with await asyncio.start_unix_server(link, tmp_path / "link"):
+            redis = connection.connect(f"unix://{tmp_path}/link")
+            assert await asyncio.gather(*(redis.ping() for _ in range(20))) == [True] * 20
+            await redis.connection_pool.disconnect()
+
+    asyncio.run(burst())
+
+
+@pytest.mark.parametrize("then", ["get", "execute", "reset"])
+def test_a_transaction_on_a_silent_redis_ends_and_returns_its_connection(fleet, monkeypatch, then):
+    fleet.start_redis()
+
+    async def transact(redis):
+        async with redis.pipeline() as pipeline:
+            await pipeline.watch("key")
+            monkeypatch.setattr(connection, "TIMEOUT", 0.1)
+            fleet.server.send_signal(signal.SIGSTOP)
+            if then == "get":
+                await pipeline.get("key")
+            elif then == "execute":
+                pipeline.multi()
+                await pipeline.get("key").execute()
+
+    async def run():
+        redis = connection.connect(fleet.url)
+        done, _ = await asyncio.wait([asyncio.create_task(transact(redis))], timeout=10)
+        fleet.server.send_signal(signal.SIGCONT)
+        assert isinstance(done.pop().exception(), TimeoutError)
+        assert not redis.connection_pool._in_use_connections
+
+    asyncio.run(run())
+
+
+def test_a_dropped_subscription_is_made_again_with_no_pause(fleet, monkeypatch):
+    monkeypatch.setattr(connection, "RETRY", 1)
+    fleet.start_redis()
+
+    async def run():
+        redis, changes = connection.connect(fleet.url), asyncio.Queue()
+        task = asyncio.create_task(connection.listen(redis, "news", print, changes.put_nowait))
+        assert await changes.get()
+        await asyncio.sleep(connection.RETRY)
+        fleet.keys.client_kill_filter(_type="pubsub")
+        async with asyncio.timeout(connection.RETRY):
+            assert [await changes.get(), await changes.get()] == [False, True]
+        task.cancel()
+
+    asyncio.run(run())
