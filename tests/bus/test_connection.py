@@ -6,17 +6,19 @@ import signal
 import pytest
 
 from gramway.bus import connection
+from tests.support.processes import until
+
+
+async def copy(reader, writer):
+    while data := await reader.read(4096):
+        writer.write(data)
+    writer.close()
 
 
 def test_a_burst_connects_all_at_once(fleet, tmp_path):
     """The link here answers nobody until everyone has connected."""
     fleet.start_redis()
     everyone = asyncio.Barrier(20)
-
-    async def copy(reader, writer):
-        while data := await reader.read(4096):
-            writer.write(data)
-        writer.close()
 
     async def link(reader, writer):
         await everyone.wait()
@@ -70,5 +72,21 @@ def test_a_dropped_subscription_is_made_again_with_no_pause(fleet, monkeypatch):
         async with asyncio.timeout(connection.RETRY):
             assert [await changes.get(), await changes.get()] == [False, True]
         task.cancel()
+
+    asyncio.run(run())
+
+
+def test_a_command_is_sent_again_if_its_connection_is_dropped(fleet):
+    fleet.start_redis()
+
+    async def run():
+        async with connection.connect(fleet.url) as redis:
+            popping = asyncio.create_task(redis.blpop(["list"]))
+            blocked = await asyncio.to_thread(
+                until, lambda: [each for each in fleet.keys.client_list() if each["cmd"] == "blpop"]
+            )
+            fleet.keys.client_kill_filter(_id=blocked[0]["id"])
+            fleet.keys.rpush("list", "a")
+            assert await popping == (b"list", b"a")
 
     asyncio.run(run())

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
@@ -13,9 +14,7 @@ from redis import RedisError
 from redis.asyncio import ConnectionPool
 from redis.asyncio.client import Pipeline
 from redis.asyncio.connection import AbstractConnection, parse_url
-from redis.asyncio.retry import Retry
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
-from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import OutOfMemoryError
 
@@ -30,8 +29,6 @@ FAULTS = (RedisError, OSError)
 _OPTIONS: dict[str, Any] = {
     # No socket_timeout: it makes redis-py use wait_for, which can swallow a cancellation.
     "socket_connect_timeout": TIMEOUT,
-    # A pooled connection learns of a restart only when it is next used.
-    "retry": Retry(NoBackoff(), 1, (RedisConnectionError,)),
 }
 
 
@@ -67,9 +64,14 @@ class _Redis(ArqRedis):
         self._trimming: asyncio.Task[None] | None = None
 
     async def execute_command(self, *arguments: Any, **options: Any) -> Any:
+        send = partial(super().execute_command, *arguments, **options)
         async with asyncio.timeout(TIMEOUT), self._room:
             try:
-                return await super().execute_command(*arguments, **options)  # type: ignore[no-untyped-call]
+                return await send()
+            except RedisConnectionError:
+                # A pooled connection may learn that it was dropped only when it is next used.
+                # So every command of ours must be safe to run twice.
+                return await send()
             finally:
                 if not self._trimming and len(self._idle_connections) > KEPT:
                     self._trimming = asyncio.create_task(self._trim())

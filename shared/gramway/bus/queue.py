@@ -182,7 +182,8 @@ class Consumer(Worker):
     async def _start(self) -> float:
         """Returns the seconds after which to look again."""
         keys = [self.queue_name, f"gramway:trial:{self._worker.model}"]
-        arguments = _AT_A_TIME, self._worker.id, int(self._is_idle()), *self._worker.pins
+        is_idle = str(int(self._is_idle()))
+        arguments = str(_AT_A_TIME), self._worker.id, is_idle, *self._worker.pins
         others, bulk, soonest = await self._waiting(keys, arguments)
         due = int(self._since_bulk >= BULK_TURN - 1)
         entries = [*bulk[:due], *others, *(bulk[due:] if len(others) < _AT_A_TIME else ())]
