@@ -35,7 +35,7 @@ install: .venv/.with-$(CHOSEN) $(wildcard .venv/.with-mlx-vision)
 mlx-vision: .venv/.with-mlx-vision
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 check: .venv/.dev .venv/.tools
 	LLAMA_WHEELS="$(WHEELS)" $(BIN)/pytest tests/checks $(ARGS)

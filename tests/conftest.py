@@ -16,6 +16,15 @@ from tests.support.kept import copy_of
 def pytest_configure():
     """Files run side by side, and a model's threads crawl when they must share their cores."""
     os.environ.update(GRAMWAY_THREADS="1", OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Hundreds of processes import the same code.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process. So do those that need a server which is slow to start."""
+    for item in items:
+        slow = [name for name in ("real", "mixed") if name in item.fixturenames]
+        item.add_marker(pytest.mark.xdist_group(slow[0] if slow else item.module.__name__))
 
 
 @dataclass

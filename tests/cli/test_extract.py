@@ -155,8 +155,10 @@ def test_a_run_that_was_stopped_goes_on_with_each_row_once(extract, stop, output
     with processes.process(command, cwd=None, stderr=subprocess.DEVNULL) as child:
         log = Path(f"{output}.resume-wal")
         processes.until(lambda: log.exists() and b'{"n": 3}' in log.read_bytes())
+        child.send_signal(signal.SIGSTOP)  # Or it might finish meanwhile.
         assert "Another run is using" in extract("--output", output).stderr
         child.send_signal(stop)
+        child.send_signal(signal.SIGCONT)
         assert child.wait() == (130 if stop == signal.SIGINT else -stop)
     if stop == signal.SIGINT:
         assert column("error", output)[-1].startswith("Not done yet")

@@ -125,12 +125,13 @@ def test_the_command_and_make_pick_the_same_backend(
     assert default_backend() == backend
     (tmp_path / "uname").write_text(f'#!/bin/sh\n[ "$1" = -s ] && echo {system} || echo {machine}')
     (tmp_path / "uname").chmod(0o755)
+    (tmp_path / "pyproject.toml").symlink_to(processes.ROOT / "pyproject.toml")  # A new checkout.
 
     def plan(*arguments):
-        command = ["make", "--dry-run", "--always-make", "up", *arguments]
+        command = ["make", "--dry-run", "-f", processes.ROOT / "Makefile", "up", *arguments]
         environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         done = subprocess.run(
-            command, cwd=processes.ROOT, env=environment, capture_output=True, text=True
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
         return re.findall(r"--editable '\.\[(.*)\]'", done.stdout), "pip wheel" in done.stdout
 

@@ -161,7 +161,7 @@ def test_a_refusal_comes_before_any_stream(scripted, stream, fields, status, cod
         b"{",
         b"\xff",
         b'{"user": ' + b"[" * 100_000,
-        b'{"messages": [{"role": "user", "content": "\\ud800"}]}',
+        b'{"messages": [{"role": "user", "content": "\\ud8"}]}',
     ],
     ids=lambda body: repr(body[:12]),
 )

@@ -23,8 +23,9 @@ def decoding(store):
 
 
 def job_keys(store):
-    """All keys but those about the fleet itself."""
+    """All keys but those about the fleet itself, and those that users have stored."""
     kinds = "worker", "gateway", "pulse", "doubt", "trial", "prefixes", "used"
+    kinds += "response", "file", "batch", "unfinished-batches", "ledger", "replay-key"
     others = tuple(f"gramway:{kind}".encode() for kind in kinds)
     return [key for key in store.keys() if not key.startswith(others)]  # noqa: SIM118
 

@@ -120,7 +120,6 @@ def _qwen3_5(config_class=transformers.Qwen3_5Config, **more):
 def _gemma3():
     """An image is one tile of 16 tokens, which attend to each other."""
     text = {"num_hidden_layers": 6, "sliding_window": WINDOW, "query_pre_attn_scalar": 32}
-    text["vocab_size"] = 49172  # llama.cpp's converter drops the rows past the tokenizer's.
     config = transformers.Gemma3Config(
         text_config=_TEXT | text,
         vision_config=_TOWER | {"image_size": 64, "vision_use_head": False},
@@ -207,7 +206,8 @@ def save(family, folder, tokenizer=None):
     tokenizer = tokenizer or transformers.TokenizersBackend.from_pretrained(SMALL_MODEL)
     tokenizer.add_tokens(markers, special_tokens=True)
     tokenizer.save_pretrained(folder)
-    config.text_config.vocab_size = -(-len(tokenizer) // 128) * 128
+    step = 1 if family == "gemma3" else 128  # llama.cpp's converter drops Gemma 3's padding.
+    config.text_config.vocab_size = -(-len(tokenizer) // step) * step
     for marker in set(markers) & set(_SETTINGS):
         setattr(config, _SETTINGS[marker], tokenizer.convert_tokens_to_ids(marker))
     torch.manual_seed(0)
