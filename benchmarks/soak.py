@@ -24,28 +24,26 @@ from tests.support.deciding import REFUND
 from tests.support.fleet import Fleet
 from tests.support.jobs import job_keys
 
-AT_ONCE, SLOTS = 48, 16
-FAULT_EVERY, FROZEN_FOR, RESTART_EVERY = 4, 5, 30  # Seconds.
+AT_ONCE, SLOTS = 64, 32
+FAULT_EVERY, FROZEN_FOR, RESTART_EVERY = 6, 5, 60  # Seconds.
 SHAPE = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
 
 
 def request(number):
-    """One of a mix: its path, its body and the right answer. One in ten takes half a second."""
-    text = f"{number}ñ🐢"
+    """One of a mix: its path, its body and the right answer. A "slow:" one takes half a second."""
+    text = f"{number % 1000}ñ🐢"
     typed = json.dumps({"a": text}, ensure_ascii=False)
     decision = {"state": f"{number} say:Answer: Yes", "questions": {"q": REFUND}}
-    return [
-        (CHAT, chat(f"slow:say:{typed}", stream=True, json_schema=SHAPE), typed),
-        *[(CHAT, chat(f"say:{text}", stream=True), text)] * 3,
-        *[(CHAT, chat(f"say:{text}"), text)] * 2,
-        (CHAT, chat(f"say:{typed}", json_schema=SHAPE, service_tier="flex"), typed),
-        (
-            "/v1/responses",
-            {"input": BOTH, "tools": FLAT, "store": False},
-            '{"on": true}{"level": 2}',
-        ),
-        *[("/v1/systemone", decision, True)] * 2,
-    ][number % 10]
+    calls = {"input": BOTH, "tools": FLAT, "store": False}
+    mix = [
+        *[(CHAT, chat(f"say:{text}", stream=True), text)] * 20,
+        *[(CHAT, chat(f"say:{text}"), text)] * 15,
+        *[("/v1/systemone", decision, True)] * 8,
+        *[(CHAT, chat(f"say:{typed}", json_schema=SHAPE, service_tier="flex"), typed)] * 4,
+        *[(CHAT, chat(f"slow:say:{typed}", stream=True, json_schema=SHAPE), typed)] * 2,
+        ("/v1/responses", calls, '{"on": true}{"level": 2}'),
+    ]
+    return random.Random(number).choice(mix)
 
 
 async def post(port, path, body):
@@ -117,7 +115,7 @@ class Soak:
         path, body, expected = request(number)
         ports = [int(each.url.rpartition(":")[2]) for each in self.gateways]
         try:
-            reply = await post(ports[number // 10 % 2], path, body)
+            reply = await post(ports[number % 2], path, body)
         except ConnectionError:
             self.faults["sent to the other gateway"] += 1
             reply = await post(ports[0], path, body)

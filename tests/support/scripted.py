@@ -174,7 +174,8 @@ def _logits(tokens):
     wanted = script.partition(b"say:")[2].removesuffix(b"\n</tool_response>")
     if b"say:" in script and wanted.startswith(written):
         rest = wanted[len(written) :]
-        for token, piece in enumerate(PIECES):
-            logits[token] += (100 + 20 * len(piece)) * rest.startswith(piece)
+        for length in range(1, min(len(rest), VOCABULARY.longest_piece) + 1):
+            if rest[:length] in IDS:
+                logits[IDS[rest[:length]]] += 100 + 20 * length
         logits[EOT] += 200 * (not rest)
     return logits

@@ -111,9 +111,9 @@ class _Child:
 
 
 def _serve(connection: Connection, niceness: int) -> None:
-    os.nice(niceness)
     import gramway.dialects.grammar  # noqa: F401 (loaded before the first call's clock starts)
 
+    os.nice(niceness)  # Only now, or on a busy machine a new child would take seconds to start.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPROF, _time_out)
     sys.setrecursionlimit(10_000)
