@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from gramway.engine.grammar import watchdog
 from gramway.engine.grammar.check import begun_with, check
@@ -13,7 +14,7 @@ from gramway.engine.grammar.matcher import Matcher
 from gramway.engine.grammar.sandbox import OverrunError
 from gramway.errors import Code, GramwayError
 from gramway.limits import ConstraintLimits
-from gramway.protocol import Check, Gbnf, Regex
+from gramway.protocol import Check, Gbnf, Regex, Turn
 from tests.support.decoding import job, run
 from tests.support.processes import until
 from tests.support.scripted import VOCABULARY, Scripted
@@ -60,6 +61,27 @@ def test_a_mask_is_not_charged_for_the_models_passes(monkeypatch):
     monkeypatch.setattr(Matcher, "mask", lambda matcher: time.sleep(0.2) or mask(matcher))
     jobs = [job("hi", Regex("[0-9]{2}")), job("say:" + "x" * 40)]
     assert [each.error for each in run(jobs, backend=Costly(), max_mask_ms=10)] == [None, None]
+
+
+@pytest.mark.parametrize("text", ["published", "forced", "given"])
+def test_text_that_is_matched_all_at_once_earns_its_time(monkeypatch, text):
+    def costly(*given):
+        end = time.thread_time() + 0.005
+        while time.thread_time() < end:
+            pass
+        return follow(*given)
+
+    follow, published = Matcher._follow, ()
+    if text == "published":
+        asked = job("hi", Regex("[0-9]{150}"))
+        published = run(asked)[0].steps[:-1]
+    elif text == "forced":
+        asked = job("hi", Regex("7{150}"))
+    else:
+        turns = Turn("user", "hi"), Turn("assistant", "7" * 640)
+        asked = replace(job("hi", Regex("[0-9]{641}")), turns=turns, continues=True)
+    monkeypatch.setattr(Matcher, "_follow", costly)
+    assert run(asked, published=published, max_mask_ms=25)[0].error is None
 
 
 @pytest.mark.parametrize("where", ["sample", "continued text", "compile"])

@@ -24,6 +24,9 @@ from gramway.protocol import FinishReason, Generate, Odds, Step
 REDRAWS = 32  # Tokens that may be refused before the exact grammar's own, slow mask is asked for.
 # Seconds between the steps of a reply that is not streamed. Another worker would go on from them.
 CHECKPOINT = 0.5
+# Text to continue is matched again as the reply starts, so its pieces count as masked tokens, up to
+# this many. With the default limits, that is as long as preflight had to match it.
+MOST_GIVEN = 40
 
 _NO_DRAFT = Feed()
 
@@ -39,7 +42,8 @@ class Sequence(Task):
         proposers: Proposers,
     ) -> None:
         super().__init__(list(prompt.tokens), job.owner)  # The reply's tokens follow the prompt's.
-        self.masked_tokens = 0 if form.masks else None
+        self._given_pieces = min(sum(len(mask.given) for mask in form.masks), MOST_GIVEN)
+        self.masked_tokens = self._given_pieces if form.masks else None
         self.grammar = "+".join(mask.digest for mask in form.masks)
         self.prompt, self.tiles = prompt
         self.published: list[Step] = []  # By earlier workers. It goes on from these.
@@ -78,7 +82,7 @@ class Sequence(Task):
                     Start(reply.strand, pending, self._chosen, unfed, room, self.batch_size, began)
                 )
             if self.masked_tokens is not None:
-                self.masked_tokens = reply.length + speculator.tried
+                self.masked_tokens = self._given_pieces + reply.length + speculator.tried
             rows = yield Feed([g.tokens for g in self._guesses]) if self._guesses else _NO_DRAFT
             if not self.finish:  # Its report may have found a stop string.
                 (pending, fed), began = self._verify(rows), True
@@ -204,6 +208,8 @@ class Sequence(Task):
         """Keep one token: in the matcher, in the history and in the transcript."""
         (reply := self.reply).accept(token, evidence)
         self.tokens.append(token)
+        if self.masked_tokens is not None:  # One errand may replay or force thousands.
+            self.masked_tokens += 1
         self._chosen = 0 if forced else self._chosen + 1
         self._unreported.append(forced)
         if self._rater:
