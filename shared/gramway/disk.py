@@ -62,7 +62,8 @@ def require(work: str, *rooms: Room) -> None:
     """Refuse work that can't fit. `work` goes after "There is no room to"."""
     by_disk = defaultdict(list)
     for room in rooms:
-        if room.size > 0:
+        # Some network file systems give 0 for both their size and their free space.
+        if room.size > 0 and shutil.disk_usage(room.nearest).total > 0:
             by_disk[room.nearest.stat().st_dev].append(room)
     for together in by_disk.values():
         if sum(room.size for room in together) > together[0].free:

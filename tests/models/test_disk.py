@@ -50,6 +50,28 @@ def test_folders_on_one_disk_must_fit_together(tmp_path, set_free):
     )
 
 
+def test_a_disk_that_gives_no_size_is_not_taken_for_full(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(".")._replace(total=0, used=0, free=0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    disk.require("work", Room(tmp_path, "A", 10**9))
+
+
+def test_a_new_revision_needs_no_room_for_the_files_that_it_keeps(hub, sentencepiece, set_free):
+    shutil.copytree(sentencepiece[0], hub.folder("a/b"))
+    with hub:
+        converted = resolve("a/b")
+        # As it is once another program has fetched one file of a later revision.
+        (hub.cache / "models--a--b/refs/main").write_text("f" * 40)
+        set_free(0)
+        assert resolve("a/b") == converted
+
+
+def test_a_folder_of_the_users_is_not_taken_for_a_leftover(sentencepiece, own_cache):
+    (checkpoint := own_cache / "models/my-model/tmp-checkpoint-500").mkdir(parents=True)
+    resolve(str(sentencepiece[0]))
+    assert checkpoint.exists()
+
+
 def test_another_fault_is_not_blamed_on_the_disk(tmp_path):
     with pytest.raises(KeyError), disk.scratch_folder("work", Room(tmp_path, "A"), tmp_path):
         raise KeyError

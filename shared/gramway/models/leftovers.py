@@ -18,6 +18,8 @@ from gramway.cache import cache_room
 
 ORIGIN = ".origin"  # The extension of the note, beside a converted file, of what it is made from.
 QUIET = 60  # Seconds without a write. Some network file systems grant every lock.
+# The name of a conversion's folder. GRAMWAY_CACHE may also hold a `models` folder of the user's.
+_DIGEST = "[0-9a-f]" * 16
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def of_downloads(repository: str = "*") -> Iterator[Leftover]:
 
 def of_conversions() -> Iterator[Leftover]:
     """Each is a scratch folder, beside the file that was being made and its lock."""
-    for path in (cache_room().folder / "models").glob("*/tmp*/"):
+    for path in (cache_room().folder / "models").glob(f"{_DIGEST}/tmp*/"):
         if path.is_dir():
             folder, origin = path.parent, str(path)
             with suppress(OSError, StopIteration):

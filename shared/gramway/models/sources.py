@@ -94,7 +94,7 @@ class Repository:
     def fetch(self, files: Sequence[str], conversion: Room | None = None) -> Path:
         leftovers.clear(leftovers.of_downloads(self.name))
         work, room = f"download {self.name}", self._room_for(files)
-        if conversion:
+        if conversion and room.size:  # With nothing to download, it may be converted already.
             require(f"download and convert {self.name}", room, conversion)
         else:
             require(work, room)
@@ -109,9 +109,14 @@ class Repository:
         is_whole = isinstance(path, str) and Path(path).stat().st_size == self._sizes[file]
         return str(path) if is_whole else ""
 
+    def _is_in_a_revision(self, file: str) -> bool:
+        """A new revision only links to the files that it shares with an earlier one."""
+        copies = leftovers.download_folder(self.name).glob(f"snapshots/*/{glob.escape(file)}")
+        return any(copy.is_file() and copy.stat().st_size == self._sizes[file] for copy in copies)
+
     def _room_for(self, files: Sequence[str]) -> Room:
         """Another worker may be downloading them, and then it has taken some of the room."""
-        size = sum(self._sizes[file] for file in files if not self._downloaded(file))
+        size = sum(self._sizes[file] for file in files if not self._is_in_a_revision(file))
         begun = sum(leftover.size for leftover in leftovers.of_downloads(self.name))
         setting = "HF_HUB_CACHE" if os.environ.get("HF_HUB_CACHE") else "HF_HOME"
         return Room(Path(hub.constants.HF_HUB_CACHE), setting, max(size - begun, 0))
