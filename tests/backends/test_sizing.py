@@ -140,4 +140,4 @@ def test_a_draft_model_takes_the_size_that_was_chosen():
     options, size = BackendOptions(draft_model="d", mtp=True, cpu_moe=True), Size(9, 4000, 20_000)
     assert for_draft(options, size) == BackendOptions(9, 4000, kv_tokens=20_000, text_only=True)
     split = for_draft(BackendOptions(kv_layout="split"), Size(2, 300, 600))
-    assert split == BackendOptions(2, 300, kv_layout="split")
+    assert split == BackendOptions(2, 300, kv_layout="split", text_only=True)
