@@ -1,6 +1,7 @@
 """A real worker on the scripted backend. Under the name "thinker", its template can think."""
 
 import os
+from collections import deque
 
 from gramway.calibration import Calibration
 from gramway.cli.signals import until_signal
@@ -26,6 +27,7 @@ def serve(redis, name, calibration=None, slots=2, template=TEMPLATE, env=(), log
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
     start_logging("json", "info" if log else "warning")
     tracing, backend = export.start_tracing("worker"), Fragile(slots, context=4096)
+    backend.passes = deque(maxlen=0)  # Nobody reads them here, and they would look like a leak.
     backend.seconds_per_token = settings.pop("seconds_per_token", 0)
     backend.chat_template = THINKING_TEMPLATE if name == "thinker" else template
     limits = ConstraintLimits(max_compile_seconds=5, max_mask_ms=100)
