@@ -126,7 +126,8 @@ def test_every_query_of_the_dashboard_and_every_alerts_metric_has_data(stack, pr
         assert all(map(math.isfinite, values)), expression
     for alert in ALERTS:
         assert prometheus(alert["expr"]) == [], alert["alert"]
-        for name in re.findall(r"\bgramway_\w+\b(?!=)", alert["expr"]):
+        without_labels = re.sub(r"by \(.*?\)|\{.*?\}", "", alert["expr"])
+        for name in re.findall(r"\bgramway_\w+", without_labels):
             assert prometheus(name), name
 
 
