@@ -1,4 +1,4 @@
-# `make .env` writes the secrets that this needs. docs/deploying.md has the rest.
+# `make .env` writes the secrets that this needs. docs/reference/deploying.md has the rest.
 
 name: gramway
 

@@ -7,9 +7,9 @@ from gramway.errors import Code
 from tests.support import examples
 from tests.support.processes import ROOT
 
-MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 TOPICS = "decisions", "responses", "tools", "confidence", "python", "batches"
-PAGES = ["README.md", *(f"docs/{name}.md" for name in TOPICS)]
+PAGES = ["README.md", *(f"docs/reference/{name}.md" for name in TOPICS)]
 BLOCKS = [block for page in PAGES for block in examples.blocks(page)]
 # `make` is what runs these tests, and the tests of `gramway extract` run its example.
 EXAMPLES = [block for block in BLOCKS if not re.match(r"make|\S*gramway extract", block[1])]
@@ -38,7 +38,7 @@ def test_the_readmes_examples_work(real, example, output):
 
 
 def test_every_setting_and_error_code_is_documented():
-    running, api = ((ROOT / "docs" / name).read_text() for name in ("running.md", "api.md"))
+    running, api = ((ROOT / "docs/reference" / name).read_text() for name in ("running.md", "api.md"))
     flags = {p.opts[0] for name in ("up", "gateway", "worker") for p in main.commands[name].params}
     assert [flag for flag in flags if f"`{flag}`" not in running] == []
     assert [code for code in Code if f"`{code}`" not in api] == []

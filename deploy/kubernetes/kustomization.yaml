@@ -1,4 +1,4 @@
-# Edit this file for your cluster. docs/deploying.md has the steps.
+# Edit this file for your cluster. docs/reference/deploying.md has the steps.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: gramway

@@ -201,11 +201,11 @@ def test_calibrate_reads_the_files_that_a_column_names(gramway):
 
 def test_the_guides_first_command_reads_the_receipt_with_a_real_model(monkeypatch):
     monkeypatch.setenv("GRAMWAY_THREADS", "1")
-    printed = examples.run(examples.blocks("docs/images.md")[0], url="")
+    printed = examples.run(examples.blocks("docs/reference/images.md")[0], url="")
     assert json.loads(printed) == receipts.receipt(1)[1]
 
 
 def test_the_guides_other_examples_run(scripted):
     outputs = r"^shop=.* total=", r"^\d+\.\d\d\nWhat is this\?: ", r"^\{'shop': .*\n(Yes|No)$"
-    for block, output in zip(examples.blocks("docs/images.md")[1:], outputs, strict=True):
+    for block, output in zip(examples.blocks("docs/reference/images.md")[1:], outputs, strict=True):
         assert re.search(output, examples.run(block, scripted.url))

@@ -310,7 +310,7 @@ def test_every_part_of_an_answer_has_a_column_of_its_own_name():
 
 
 def test_the_manuals_first_command_makes_a_table_with_a_real_model(tmp_path):
-    pages = (processes.ROOT / name for name in ("README.md", "docs/extract.md"))
+    pages = (processes.ROOT / name for name in ("README.md", "docs/reference/extract.md"))
     text = "".join(page.read_text() for page in pages).replace("\\\n", "")
     arguments = shlex.split(re.search(r"(?m)^\S*gramway (extract examples/.*)", text)[1])
     shutil.copytree(processes.ROOT / "examples", tmp_path / "examples")

@@ -167,7 +167,7 @@ def test_a_job_survives_its_worker(both):
 
 
 def test_the_manuals_examples_work(both):
-    found = [examples.run(block, both.url) for block in examples.blocks("docs/embeddings.md")]
+    found = [examples.run(block, both.url) for block in examples.blocks("docs/reference/embeddings.md")]
     assert re.fullmatch(r"0\.[5-9]\d I can't sign in.*\n-?0\.[01]\d .*\n", found[0])
     assert len(json.loads(found[1])["data"][0]["embedding"]) == 384
 

@@ -48,7 +48,7 @@ def test_the_model_is_told_to_take_values_from_the_text_unless_it_must_convert_o
 
 
 def test_the_documented_example_is_what_the_model_is_shown():
-    page = (ROOT / "docs" / "constraints.md").read_text().partition("## Showing the model")[2]
+    page = (ROOT / "docs/reference/constraints.md").read_text().partition("## Showing the model")[2]
     source, shown = re.findall(r"(?s)```(?:json|text)\n(.*?)\n```", page)[:2]
     assert instruction(schema(source)) == shown
 

@@ -23,7 +23,7 @@ def test_a_prompts_logprobs_are_those_of_transformers(real):
 
 
 def test_the_manuals_examples_work(real):
-    blocks = examples.blocks("docs/completions.md")
+    blocks = examples.blocks("docs/reference/completions.md")
     capitals, likelier, tokens = (examples.run(block, real.url) for block in blocks)
     assert capitals == "[' Paris.', ' Rome.']\n"
     assert likelier == "The dog ate the bone. ['The', ' dog', ' ate', ' the', ' bone', '.']\n"

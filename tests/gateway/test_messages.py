@@ -394,7 +394,7 @@ def test_a_quiet_stream_gets_its_own_apis_keep_alive(monkeypatch, path, start):
     ("example", "output"),
     list(
         zip(
-            examples.blocks("docs/messages.md"),
+            examples.blocks("docs/reference/messages.md"),
             [r"^sky='(rain|sun)' end_turn$", r"^weather \{'city': '\w+'\}\n.", r"^' \d{4}\.'$"],
             strict=True,
         )
