@@ -38,9 +38,9 @@ def test_the_readmes_examples_work(real, example, output):
 
 
 def test_every_setting_and_error_code_is_documented():
-    running, api = ((ROOT / "docs/reference" / name).read_text() for name in ("running.md", "api.md"))
+    flags_page, api = ((ROOT / f"docs/reference/{n}.md").read_text() for n in ("settings", "api"))
     flags = {p.opts[0] for name in ("up", "gateway", "worker") for p in main.commands[name].params}
-    assert [flag for flag in flags if f"`{flag}`" not in running] == []
+    assert [flag for flag in flags if f"`{flag}`" not in flags_page] == []
     assert [code for code in Code if f"`{code}`" not in api] == []
 
 

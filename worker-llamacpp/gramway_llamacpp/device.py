@@ -57,4 +57,4 @@ def _unused_gpu(options: BackendOptions) -> tuple[str, ...]:
     if not options.gpu_layers:
         return ("This machine's GPU is unused, since --gpu-layers is 0.",)
     cause = "llama.cpp was built without it, or can't use its driver"
-    return (f"This machine's GPU is unused: {cause}. See docs/reference/models.md.",)
+    return (f"This machine's GPU is unused: {cause}. See docs/reference/memory.md.",)
