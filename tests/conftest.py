@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,18 @@ def pytest_configure():
     """Files run side by side, and a model's threads crawl when they must share their cores."""
     os.environ.update(GRAMWAY_THREADS="1", OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Hundreds of processes import the same code.
+    _heed_signals()
+
+
+def _heed_signals():
+    """A shell's `&` and `nohup` have a command ignore some signals, and its children inherit that.
+
+    Tests send those signals to their children, which must act as if started at a terminal.
+    """
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            # A child starts with the default for a handled signal, and pytest still ignores it.
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(tryfirst=True)
