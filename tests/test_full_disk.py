@@ -8,9 +8,10 @@ import numba
 import pytest
 
 from gramway.cli.rows.output import replacing
-from gramway.cli.rows.resume import Answer, opened
+from gramway.cli.rows.resume import opened
 from gramway.disk import DiskFullError
 from gramway.engine.choosing.compiling import INT, compiled
+from gramway.tables.answer import Answer
 
 
 def fill_up(*arguments):

@@ -14,13 +14,13 @@ import pytest
 from click.testing import CliRunner
 
 from gramway.cli import main
-from gramway.cli.extract.fields import fields_of
-from gramway.cli.extract.layout import Layout
 from gramway.cli.extract.truth import Truth
 from gramway.cli.rows.prompts import Prompt
-from gramway.cli.rows.resume import Answer
 from gramway.errors import SetupError
 from gramway.tables import Row, Table, read_table, write_table
+from gramway.tables.answer import Answer
+from gramway.tables.fields import fields_of
+from gramway.tables.layout import Layout
 from tests.support import processes
 
 

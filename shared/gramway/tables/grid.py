@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from openpyxl.utils import get_column_letter
+from xlsxwriter.utility import xl_col_to_name
 
 from gramway.errors import SetupError
 from gramway.tables.table import Row, Table, as_text, listed, same_name
@@ -87,16 +87,18 @@ def _column_names(header: Line, below: list[Line], needs: Sequence[str]) -> dict
     """By index. A column with no name is named by its letter, or left out if it is empty."""
     used = {index for line in below for index, cell in enumerate(line.cells) if cell != ""}
     names: dict[int, str] = {}
+    taken: set[str | None] = set()
     for index, cell in enumerate(header.cells):
         name = as_text(cell)
-        if name in names.values() and any(same_name(name, need) for need in needs):
+        if name in taken and any(same_name(name, need) for need in needs):
             raise SetupError(f"{header.place}: two columns are called {name!r}. Rename one.")
-        if name in names.values():
+        if name in taken:
             names[index] = f"{name} ({_letter(index)})"
         elif name or index in used:
             names[index] = name or f"column {_letter(index)}"
+        taken.add(names.get(index))
     return names
 
 
 def _letter(index: int) -> str:
-    return get_column_letter(index + 1)
+    return str(xl_col_to_name(index))

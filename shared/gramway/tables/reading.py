@@ -44,7 +44,7 @@ def is_single_file(path: Path) -> bool:
 
 
 def _read_file(path: Path, needs: Sequence[str], sheet: str | None, encoding: str | None) -> Table:
-    # These load openpyxl, which would slow the start of every command.
+    # These load openpyxl and XlsxWriter, which would slow the start of every command.
     from gramway.tables.delimited import read_delimited
     from gramway.tables.workbook import read_workbook
 

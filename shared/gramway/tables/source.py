@@ -27,15 +27,20 @@ class NotTextError(SetupError):
 
 
 class Source:
-    """The path "-" is standard input. A name that ends in .gz is decompressed."""
+    """The path "-" is standard input. A name that ends in .gz is decompressed.
 
-    def __init__(self, path: Path) -> None:
+    With `content`, no file is opened: the path is only a name for messages.
+    """
+
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.name = str(path)
         self._path = path
         self._compressed = path.suffix.lower() == ".gz"
         self.suffix = (path.with_suffix("") if self._compressed else path).suffix.lower()
         self._piped = None  # A pipe can be read only once.
-        if self.name == "-":
+        if content is not None:
+            self._piped, self._compressed = content, False
+        elif self.name == "-":
             self._piped = sys.stdin.buffer.read()
         elif not path.is_file():
             with self.open() as pipe:
@@ -58,7 +63,7 @@ class Text:
         self.name = source.name
         self._source = source
         try:
-            self._encoding = codecs.lookup(encoding or _guess_encoding(source)).name
+            self._encoding = codecs.lookup(encoding or guess_encoding(source)).name
             "".encode(self._encoding)  # This refuses a codec that isn't for text, such as hex.
         except LookupError:
             raise SetupError(f"There is no encoding called {encoding}.") from None
@@ -89,7 +94,7 @@ class Text:
         return line
 
 
-def _guess_encoding(source: Source) -> str:
+def guess_encoding(source: Source) -> str:
     """Plain ASCII says nothing about an encoding, so the guess is made from the other lines."""
     with source.open() as file:
         sample = file.read(4096)

@@ -9,7 +9,7 @@ from datetime import date, datetime
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from gramway.errors import SetupError
 from gramway.tables.table import as_text
@@ -39,12 +39,16 @@ def write_table(path: Path, columns: Sequence[str], rows: Rows) -> list[str]:
     return _WRITERS[path.suffix.lower()](path, columns, rows)
 
 
+def write_csv(file: TextIO, columns: Sequence[str], rows: Rows, separator: str = ",") -> None:
+    writer = csv.writer(file, delimiter=separator)
+    for row in chain([columns], rows):
+        writer.writerow(f"'{t}" if _FORMULA.match(t) else t for t in map(as_text, row))
+
+
 def _delimited(separator: str, path: Path, columns: Sequence[str], rows: Rows) -> list[str]:
     # Excel takes a file for UTF-8 only if it starts with a byte order mark.
     with path.open("w", encoding="utf-8-sig", errors=_ERRORS, newline="") as file:
-        writer = csv.writer(file, delimiter=separator)
-        for row in chain([columns], rows):
-            writer.writerow(f"'{t}" if _FORMULA.match(t) else t for t in map(as_text, row))
+        write_csv(file, columns, rows, separator)
     return []
 
 

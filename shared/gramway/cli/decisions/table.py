@@ -14,11 +14,12 @@ from gramway.attachments import Detail
 from gramway.cli.decisions.inputs import Case
 from gramway.cli.rows.asking import Model, ask
 from gramway.cli.rows.output import ROWS_FAILED, replacing, tell
-from gramway.cli.rows.resume import Answer, Plan, Resume, opened
+from gramway.cli.rows.resume import Plan, Resume, opened
 from gramway.cli.rows.tasks import Task
 from gramway.client import Failure, Gramway
 from gramway.errors import GramwayError
 from gramway.tables import check_writable, same_name, write_table
+from gramway.tables.answer import Answer
 
 Cells = dict[str, Any]
 

@@ -91,7 +91,6 @@ def extract(
     INPUT may also be one image or PDF. With no --output, its answer is printed as JSON.
     """
     from gramway.cli.extract.extracting import Extracting, find_model
-    from gramway.cli.extract.layout import Layout
     from gramway.cli.extract.run import Run
     from gramway.cli.extract.schemas import load_schema
     from gramway.cli.extract.single import print_answer
@@ -99,6 +98,7 @@ def extract(
     from gramway.cli.rows.prompts import Prompt, names_in, template_for
     from gramway.cli.rows.tasks import Task
     from gramway.tables import check_writable, is_single_file, read_table
+    from gramway.tables.layout import Layout
 
     if column and prompt:
         raise click.UsageError("Give --column or --prompt, not both.")

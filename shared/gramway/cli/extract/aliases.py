@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from gramway.cli.extract.fields import parts_of, steps
+from gramway.tables.fields import parts_of, steps
 
 _OUTPUT_NAMES = "x-output-names"
 

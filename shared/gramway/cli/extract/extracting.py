@@ -8,12 +8,12 @@ from gramway.backends import DEFAULT_MODEL
 from gramway.cli.extract.schemas import Schema
 from gramway.cli.remote import Remote
 from gramway.cli.rows.asking import Model
-from gramway.cli.rows.resume import Answer
 from gramway.cli.rows.tasks import Task
 from gramway.client import Failure, Gramway, Result
 from gramway.client.bodies import Part, Prompt
 from gramway.errors import SetupError
 from gramway.names import full_name
+from gramway.tables.answer import Answer
 
 
 def find_model(name: str | None, url: str | None, settings: dict[str, Any]) -> Model:

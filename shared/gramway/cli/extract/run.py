@@ -14,15 +14,16 @@ import click
 
 from gramway.attachments import Detail
 from gramway.cli.extract.extracting import Extracting
-from gramway.cli.extract.layout import Layout
 from gramway.cli.extract.truth import Truth
 from gramway.cli.rows.asking import Model, ask
 from gramway.cli.rows.output import ROWS_FAILED, replacing, tell
 from gramway.cli.rows.prompts import Prompt
-from gramway.cli.rows.resume import NOT_DONE, Answer, Plan, Resume, opened
+from gramway.cli.rows.resume import NOT_DONE, Plan, Resume, opened
 from gramway.cli.rows.tasks import Task
 from gramway.errors import SetupError
 from gramway.tables import Row, Table, check_writable, write_table
+from gramway.tables.answer import Answer
+from gramway.tables.layout import Layout
 
 EMPTY = Answer(error="There is no text to read.")
 

@@ -1,7 +1,6 @@
 """Load --schema: a JSON Schema file, or a class in a Python file."""
 
 import json
-import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,10 +12,11 @@ import msgspec
 from pydantic import PydanticUserError, TypeAdapter
 
 from gramway.cli.extract.aliases import output_pointers
-from gramway.cli.extract.fields import Field, fields_of
 from gramway.cli.files import decode_json, read_text
 from gramway.client import Result
 from gramway.errors import SetupError
+from gramway.tables.answer import parse_value
+from gramway.tables.fields import Field, fields_of
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,7 @@ def load_schema(name: str) -> Schema:
     text = read_text(path := Path(name))
     decode_json(path, text, msgspec.Raw)
     root = json.loads(text)
-    return Schema(text, json.dumps(root), fields_of(root), _parsed)
-
-
-def _parsed(result: Result[Any]) -> Any:
-    """A number too large for a float stays as the model wrote it."""
-    return json.loads(result.text, parse_float=lambda n: n if math.isinf(float(n)) else float(n))
+    return Schema(text, json.dumps(root), fields_of(root), lambda result: parse_value(result.text))
 
 
 def _from_class(path: Path, name: str) -> Schema:

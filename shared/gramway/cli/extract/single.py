@@ -5,11 +5,11 @@ import json
 import click
 
 from gramway.cli.extract.extracting import Extracting
-from gramway.cli.extract.layout import Layout
 from gramway.cli.rows.asking import Model
 from gramway.cli.rows.output import tell
 from gramway.cli.rows.tasks import Task
 from gramway.errors import GramwayError
+from gramway.tables.layout import Layout
 
 
 def print_answer(model: Model, extracting: Extracting, task: Task, layout: Layout) -> None:

@@ -9,11 +9,11 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from gramway.cli.extract.fields import Field, dig, steps
 from gramway.cli.rows.prompts import Prompt
-from gramway.cli.rows.resume import Answer
 from gramway.errors import SetupError
 from gramway.tables import Row, Table, as_text, same_name
+from gramway.tables.answer import Answer
+from gramway.tables.fields import Field, dig, steps
 
 EVERY_FIELD = "*"
 SHARES = (0.05, 0.1, 0.2)

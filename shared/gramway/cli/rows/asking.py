@@ -11,10 +11,11 @@ from rich import progress
 from rich.console import Console
 
 from gramway.cli.rows.output import INTERRUPTED, STOPPED, tell
-from gramway.cli.rows.resume import Answer, Plan, Resume
+from gramway.cli.rows.resume import Plan, Resume
 from gramway.cli.rows.tasks import Task
 from gramway.client import Gramway
 from gramway.errors import GramwayError
+from gramway.tables.answer import Answer
 
 # Gives an answer for each task, in order. It may read ahead.
 Answering = Callable[[Gramway, Iterator[Task]], Iterator[Answer]]

@@ -6,18 +6,17 @@ never be given to the wrong row, however the input has been sorted or edited.
 
 import hashlib
 import json
-import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gramway.attachments import with_names
 from gramway.cli.rows.output import output_room
 from gramway.cli.rows.tasks import Task
 from gramway.disk import DiskFullError, lack_of_room, temporary_room
-from gramway.errors import GramwayError, SetupError
+from gramway.errors import SetupError
+from gramway.tables.answer import Answer
 
 VERSION = 1
 _APPLICATION = int.from_bytes(b"Grmw")
@@ -30,19 +29,6 @@ CREATE TABLE answers (key BLOB PRIMARY KEY, failed INTEGER, answer TEXT);
 CREATE TABLE outputs (hash TEXT PRIMARY KEY);
 COMMIT;
 """
-
-
-class Answer(NamedTuple):
-    value: Any = None
-    confidence: Mapping[str, float] = {}  # By JSON pointer.
-    error: str = ""
-
-    @staticmethod
-    def failed(error: GramwayError) -> "Answer":
-        """Rows whose files are the same share an answer, so it names no file."""
-        message = with_names(error.message, ["the file"])
-        return Answer(error=re.sub("^the file", "The file", message))
-
 
 NOT_DONE = Answer(error="Not done yet: the run was stopped before this row, or its file changed.")
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from gramway.cli.extract.fields import Field, steps
-from gramway.cli.rows.resume import Answer
-from gramway.tables import Row, same_name
+from gramway.tables.answer import Answer
+from gramway.tables.fields import Field, steps
+from gramway.tables.table import Row, same_name
 
 
 class Layout:
@@ -28,10 +28,11 @@ class Layout:
     def review(self, answer: Answer) -> list[str]:
         """The columns that hold a doubtful value."""
         doubts = (at for at, chance in answer.confidence.items() if chance < self._review_below)
-        return list(dict.fromkeys(self._column_of(steps(pointer)) for pointer in doubts))
+        return list(dict.fromkeys(self.column_of(pointer) for pointer in doubts))
 
-    def _column_of(self, path: tuple[str, ...]) -> str:
+    def column_of(self, pointer: str) -> str:
         """A null in the place of an object has no column, and goes by its path."""
+        path = steps(pointer)
         found = (name for field, name in self._fields.items() if field.holds(path))
         return next(found, ".".join(path) or "value")
 

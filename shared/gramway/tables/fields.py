@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
@@ -41,9 +42,9 @@ def steps(pointer: str) -> tuple[str, ...]:
     return tuple(step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:])
 
 
-def fields_of(root: Any) -> list[Field]:
+def fields_of(root: Any, limit: int | None = None) -> list[Field]:
     """In the schema's order. What is malformed is passed over, since the server refuses it."""
-    return list(_fields(root, [root], (), set()))
+    return list(islice(_fields(root, [root], (), set()), limit))
 
 
 def _fields(
