@@ -1,5 +1,10 @@
 """API keys, their limits, and what keeps a gateway with none to its own machine."""
 
+import json
+import select
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
+
 import httpx
 import openai
 import pytest
@@ -16,6 +21,9 @@ ada-new  Name=ada  # Her next one.\r
 bob rate=999999999\r
 hasty rate=3\r
 narrow concurrency=1 flex\r
+typist rate=2 concurrency=1\r
+looper rate=2\r
+hog rate=2\r
 """
 
 
@@ -53,6 +61,44 @@ def test_limits_hold_across_gateways_and_for_one_key_alone(holder):
         assert "1 at once" in holder("narrow", 1).post().json()["error"]["message"]
         assert holder("bob", 1).post("say:a").is_success
     processes.until(lambda: holder("narrow", 1).post("say:a").is_success, 20)
+
+
+def check(stack, **body):
+    return stack.http.post("/v1/constraints/check", json=body)
+
+
+def test_checks_and_a_keys_other_requests_are_counted_apart(holder):
+    typist = holder("typist")
+    assert all(check(typist, regex="a" * length).is_success for length in range(1, 6))
+    assert typist.post("say:a").is_success
+    with typist.chat("slow:", stream=True):  # Now both of the key's limits are reached.
+        assert check(typist, regex="a").is_success
+
+
+def test_a_keys_checks_have_a_rate_of_their_own(holder):
+    looper = holder("looper")
+    replies = (check(looper, regex="a") for _ in range(1000))
+    allowed, refusal = next((n, reply) for n, reply in enumerate(replies) if not reply.is_success)
+    assert allowed >= 120
+    assert (refusal.status_code, refusal.headers["retry-after"]) == (429, "1")
+    assert "checks are limited to 120 a minute" in refusal.text
+    assert looper.post("say:a").is_success
+
+
+def test_a_keys_checks_take_one_compile_at_a_time(holder):
+    slow = {"properties": {f"p{n}": {"pattern": f"{n}[ab]*a[ab]{{9}}$"} for n in range(300)}}
+    body, key = json.dumps({"json_schema": slow}), {"x-api-key": "hog"}
+    with ExitStack() as held:  # Closing the connections ends the compile.
+        sent = {}
+        for gateway in (0, 1):
+            connection = HTTPConnection(holder("hog", gateway).url.removeprefix("http://"))
+            held.enter_context(closing(connection))
+            connection.request("POST", "/v1/constraints/check", body, key)
+            sent[connection.sock] = connection
+        (answered,), _, _ = select.select(sent, [], [])
+        assert b"checks are limited to 1 at once" in sent[answered].getresponse().read()
+        assert check(holder("bob"), regex="bob's").is_success
+        assert holder("hog").post("say:a").is_success
 
 
 def test_a_keys_responses_are_its_own(holder):
