@@ -1,40 +1,146 @@
-import re
+"""The manual's examples run, and its links lead somewhere.
 
+Each page is one test (`-k tools.md`). Its blocks run in order in a fresh folder that holds
+`examples/` and `.venv`, with `gramway` on PATH. Files and exported variables last to the end of
+the page. Every `sh` and `python` block needs an HTML comment above it, of `key: value` lines:
+
+    <!-- on: scripted
+         prints: ^2031-05-\\d\\d$ -->
+
+One of these says what to do with the block:
+
+    prints: REGEX       Run it. Its stdout or stderr must have a match (^ and $ match at each line).
+                        Repeat the key for several.
+    prints: below       Its output is the next block, but for spacing. There, ... matches anything.
+    prints: like below  The same, but numbers and bar charts may differ.
+    serves: REGEX       Start it, wait until it prints a match, and stop it at the end of the page.
+    file: NAME          Save the block (of any language) as NAME. A file of examples/ is compared.
+    not run: REASON     For what can't run here, such as Docker, a GPU, a big model or `make up`.
+
+These are optional:
+
+    on: SERVER          What stands for http://127.0.0.1:8000, from here to the end of the page:
+                          real      SmolLM2-135M, in place of the default model. Pages start on it.
+                          scripted  The cheapest. It can see. It writes noise in the right shape.
+                          thinker   The same, and it can think.
+                          embedder  all-MiniLM-L6-v2.
+                          own       The gateway that the page starts with `serves`. Ports 8000 and
+                                    6379 become free ones.
+                          none      No server. `gramway extract` then loads a model, which takes
+                                    seconds. On a server, it uses that server.
+    status: N           The exit status, if it isn't 0.
+    continues           A Python block that needs the names which the last one defined.
+    replace: OLD => NEW Change the code first, as to put the default model in place of a big one.
+    check: NAME         Also call the function NAME of this file, with the page's folder.
+
+Whether or not a block runs, its `gramway` commands and flags and its make targets must exist, and
+its Python, JSON (one value, or one on each line) or TOML must parse.
+"""
+
+import ast
+import json
+import re
+import tomllib
+from itertools import zip_longest
+
+import click
 import pytest
 
 from gramway.cli import main
 from gramway.errors import Code
-from tests.support import examples
-from tests.support.processes import ROOT
+from gramway.tables import read_table
+from tests.support import commands, examples
+from tests.support.embedding import MINILM, embedding_worker
+from tests.support.fleet import Fleet
+from tests.support.processes import ROOT, SMALL_MODEL
 
 MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-TOPICS = "decisions", "responses", "tools", "confidence", "python", "batches"
-PAGES = ["README.md", *(f"docs/reference/{name}.md" for name in TOPICS)]
-BLOCKS = [block for page in PAGES for block in examples.blocks(page)]
-# `make` is what runs these tests, and the tests of `gramway extract` run its example.
-EXAMPLES = [block for block in BLOCKS if not re.match(r"make|\S*gramway extract", block[1])]
-OUTPUTS = [
-    r'\\"team\\": \\"(billing|shipping|support)',
-    "wants_refund=(True|False)",
-    r"^2031-05-\d\d$",
-    r"(?s)^team: \w+ .*\nrefund: (yes|no) .*\nurgency: \w+ \(score",
-    r"^(billing|technical) 0\.\d+$",
-    r'^\{"city": "\w+"\} Bring ',
-    r'^weather \{"city": ".+"\}$',
-    '"admitted":false',
-    r"\{'/issued': [\d.e-]+, '/paid': [\d.e-]+\}\n\{'/paid': ",
-    r"^number=\d+ due=datetime.date\(.*\) \{'/number': .*\nnumber=.*\nnumber=",
-    r"^first (positive|negative)\nsecond (positive|negative)$",
-]
+MODELS = {"real": SMALL_MODEL, "scripted": "m", "thinker": "thinker", "embedder": MINILM}
+
+
+def each_page(pages=MANUAL):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def runs(block):
+    return block.all("prints") or block.all("serves") or block.all("file")
+
+
+@pytest.fixture(scope="module")
+def embedder():
+    with Fleet() as fleet, embedding_worker(stack := fleet.gateway()):
+        yield stack
+
+
+@each_page([page for page in MANUAL if any(map(runs, examples.blocks(page)))])
+def test_the_examples_do_what_the_page_says(page, real, request, tmp_path):
+    blocks = examples.blocks(page)
+    with examples.Reader(tmp_path) as reader:
+        reader.use(real.url, SMALL_MODEL)
+        for block, below in zip_longest(blocks, blocks[1:]):
+            print("Running", block.place)
+            match block.one("on"):
+                case "own":
+                    reader.use_own_server()
+                case "none":
+                    reader.use(None, SMALL_MODEL)
+                case str(server):
+                    reader.use(request.getfixturevalue(server).url, MODELS[server])
+            if block.all("file"):
+                reader.save(block)
+            elif block.all("serves"):
+                reader.serve(block)
+            elif block.all("prints"):
+                stdout, stderr = map(reader.as_shown, reader.run(block))
+                for pattern in block.all("prints"):
+                    if pattern in ("below", "like below"):
+                        pattern = examples.pattern_of(below.code, any_numbers=pattern != "below")
+                    outputs = stdout, stderr, stderr + stdout
+                    assert any(re.search(pattern, each, re.M) for each in outputs), outputs[-1]
+            for name in block.all("check"):
+                globals()[name](reader.folder)
+
+
+def orders_are_a_table_with_a_review_column(folder):
+    rows = [row.cells for row in read_table(folder / "orders.xlsx")]
+    assert [str(row["id"]) for row in rows] == list("123456")
+    assert int(rows[0]["quantity"]) == 12
+    assert all(bool(row["review"]) == (float(row["confidence"]) < 0.8) for row in rows)
+    assert any(row["review"] for row in rows)
+
+
+@each_page()
+def test_every_example_is_well_formed_and_says_how_it_is_tested(page):
+    for block in examples.blocks(page):
+        print("Reading", block.place)
+        assert [key for key, _ in block.notes if key not in examples.KEYS] == []
+        assert block.language not in ("", "py", "bash", "shell", "console")
+        if block.language in examples.RUNNABLE:
+            assert runs(block) or block.one("not run"), f"{block.place} needs a comment."
+        parse = {"sh": commands.check, "python": ast.parse, "toml": tomllib.loads, "json": _json}
+        parse.get(block.language, str)(block.code)
+
+
+def _json(text):
+    try:
+        return json.loads(text)
+    except ValueError:
+        return [json.loads(line) for line in text.splitlines()]
 
 
 @pytest.mark.parametrize(
-    ("example", "output"),
-    list(zip(EXAMPLES, OUTPUTS, strict=True)),
-    ids=["curl", "sdk", "cli", "decide", "typesafe", "responses", "tools", "replies", *TOPICS[3:]],
+    "script",
+    [
+        "A=b .venv/bin/gramway up \\\n --slot 4",
+        "ls # it's here\ngramway up --slots many",
+        "kubectl -n gramway exec worker -- gramway models fetch x",
+        "make up ARGS='--sampling best'",
+        "make start",
+    ],
 )
-def test_the_readmes_examples_work(real, example, output):
-    assert re.search(output, examples.run(example, real.url))
+def test_a_wrong_command_is_noticed_without_running_it(script):
+    with pytest.raises((AssertionError, click.UsageError)):
+        commands.check(script)
 
 
 def test_every_setting_and_error_code_is_documented():
@@ -44,9 +150,9 @@ def test_every_setting_and_error_code_is_documented():
     assert [code for code in Code if f"`{code}`" not in api] == []
 
 
-@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+@each_page()
 def test_links_lead_somewhere(page):
-    text = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+    text = re.sub(r"(?s)```.*?```|<!--.*?-->|`[^`\n]*`", "", page.read_text())
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / name if name else page
         assert target.exists()

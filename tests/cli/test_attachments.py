@@ -4,7 +4,6 @@ seeded by all that it has read, so two answers are equal only if it read the sam
 import base64
 import json
 import os
-import re
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,6 @@ from gramway.limits import RequestLimits
 from gramway.tables import read_table, write_table
 from gramway.worker import Settings
 from gramway.worker.local import Local
-from tests.support import examples, receipts
 from tests.support.deciding import TEAM
 from tests.support.scripted import Scripted
 
@@ -197,15 +195,3 @@ def test_calibrate_reads_the_files_that_a_column_names(gramway):
     Path("3.png").unlink()
     result = gramway("calibrate t.csv --questions q.json --file-column scan")
     assert "t.csv, line 5: Can't read 3.png" in result.stderr
-
-
-def test_the_guides_first_command_reads_the_receipt_with_a_real_model(monkeypatch):
-    monkeypatch.setenv("GRAMWAY_THREADS", "1")
-    printed = examples.run(examples.blocks("docs/reference/images.md")[0], url="")
-    assert json.loads(printed) == receipts.receipt(1)[1]
-
-
-def test_the_guides_other_examples_run(scripted):
-    outputs = r"^shop=.* total=", r"^\d+\.\d\d\nWhat is this\?: ", r"^\{'shop': .*\n(Yes|No)$"
-    for block, output in zip(examples.blocks("docs/reference/images.md")[1:], outputs, strict=True):
-        assert re.search(output, examples.run(block, scripted.url))

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import shutil
 import signal
 import sqlite3
 import subprocess
@@ -307,17 +306,3 @@ def test_every_part_of_an_answer_has_a_column_of_its_own_name():
         "error": None,
     }
     assert [field.name for field in fields_of({"type": "array"})] == ["value"]
-
-
-def test_the_manuals_first_command_makes_a_table_with_a_real_model(tmp_path):
-    pages = (processes.ROOT / name for name in ("README.md", "docs/reference/extract.md"))
-    text = "".join(page.read_text() for page in pages).replace("\\\n", "")
-    arguments = shlex.split(re.search(r"(?m)^\S*gramway (extract examples/.*)", text)[1])
-    shutil.copytree(processes.ROOT / "examples", tmp_path / "examples")
-    small = "--model", processes.SMALL_MODEL, "--threads", "1"
-    processes.run(*processes.GRAMWAY, *arguments, *small, cwd=tmp_path)
-    rows = written(tmp_path / arguments[arguments.index("--output") + 1])
-    assert [row["id"] for row in rows] == list("123456")
-    assert int(rows[0]["quantity"]) == 12
-    assert all(bool(row["review"]) == (float(row["confidence"]) < 0.8) for row in rows)
-    assert any(row["review"] for row in rows)

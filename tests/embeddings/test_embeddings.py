@@ -17,7 +17,7 @@ from gramway.engine.backend import BackendOptions
 from gramway.engine.embedding.inputs import tokens_of
 from gramway.errors import SetupError
 from gramway.protocol import Embed
-from tests.support import batching, checkpoints, examples
+from tests.support import batching, checkpoints
 from tests.support.collector import Scrape
 from tests.support.embedding import MINILM, TEXTS, cosines, embedding_worker, mean_pooled
 from tests.support.fleet import Fleet
@@ -164,12 +164,6 @@ def test_a_job_survives_its_worker(both):
         with embedding_worker(both, "twin"):
             assert cosines(asked.result(), vectors(both, TEXTS[:3], model=MINILM)).min() > 0.9999
     until(lambda: both.http.get("/v1/models/twin").status_code == 404)
-
-
-def test_the_manuals_examples_work(both):
-    found = [examples.run(block, both.url) for block in examples.blocks("docs/reference/embeddings.md")]
-    assert re.fullmatch(r"0\.[5-9]\d I can't sign in.*\n-?0\.[01]\d .*\n", found[0])
-    assert len(json.loads(found[1])["data"][0]["embedding"]) == 384
 
 
 def test_inspect_describes_the_vectors(both):

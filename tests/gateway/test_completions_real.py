@@ -4,7 +4,6 @@ import numpy as np
 import torch
 import transformers
 
-from tests.support import examples
 from tests.support.processes import SMALL_MODEL
 
 TEXT = "The capital of France is Paris. Café au lait costs 3 € there."
@@ -20,12 +19,3 @@ def test_a_prompts_logprobs_are_those_of_transformers(real):
     (choice,) = real.openai.completions.create(model=SMALL_MODEL, **asked).choices
     errors = np.abs(np.subtract(choice.logprobs.token_logprobs[1:], theirs))
     assert errors.mean() < 0.25  # Q8_0 gives 0.1, and a shift by one token would give 5.
-
-
-def test_the_manuals_examples_work(real):
-    blocks = examples.blocks("docs/reference/completions.md")
-    capitals, likelier, tokens = (examples.run(block, real.url) for block in blocks)
-    assert capitals == "[' Paris.', ' Rome.']\n"
-    assert likelier == "The dog ate the bone. ['The', ' dog', ' ate', ' the', ' bone', '.']\n"
-    assert '{"tokens":[19556,28,905],"count":3,' in tokens
-    assert '{"content":"Hello, world",' in tokens

@@ -17,7 +17,7 @@ from PIL import Image
 
 from gramway_gateway import sse
 from tests.conftest import Stack
-from tests.support import examples, processes
+from tests.support import processes
 from tests.support.attachments import picture
 from tests.support.calling import BOTH, DIM, LOCK, UNMASKED, say
 
@@ -388,18 +388,3 @@ def test_a_quiet_stream_gets_its_own_apis_keep_alive(monkeypatch, path, start):
     monkeypatch.setattr(sse, "KEEP_ALIVE", 0.01)
     asyncio.run(first_body())
     assert bodies[0].startswith(start)
-
-
-@pytest.mark.parametrize(
-    ("example", "output"),
-    list(
-        zip(
-            examples.blocks("docs/reference/messages.md"),
-            [r"^sky='(rain|sun)' end_turn$", r"^weather \{'city': '\w+'\}\n.", r"^' \d{4}\.'$"],
-            strict=True,
-        )
-    ),
-    ids=["parse", "tools", "continue"],
-)
-def test_the_manuals_examples_work_on_a_real_model(real, example, output):
-    assert re.search(output, examples.run(example, real.url))
