@@ -21,12 +21,13 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 MOST_BYTES = 64 << 20  # A larger file isn't even read. The server's own limit is usually lower.
 
 _PDF = "application/pdf"
+# How a server's error message names a file, such as messages[0].content[2].image_url or images[1].
 _PLACE = re.compile(r"(?:messages\[\d+\]\.content|images)\[(\d+)\](?:\.\w+)*")
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n",
     "image/jpeg": rb"\xff\xd8\xff",
     "image/webp": rb"(?s)RIFF....WEBP",
-    _PDF: rb"(?s).{0,1024}?%PDF-\d",  # Some programs write a few bytes before it.
+    _PDF: rb"(?s).{0,1024}?%PDF-\d",  # Some programs write a few bytes before the header.
 }
 
 
@@ -57,7 +58,7 @@ class Attachment:
 
 
 def is_attachable(value: object) -> bool:
-    """Whether it stands for a file in a prompt. A `str` never does."""
+    """Whether a value in a prompt is a file to attach. A `str` is always text, never a path."""
     return isinstance(value, Attachment | os.PathLike) or _is_pil_image(value)
 
 
@@ -67,17 +68,19 @@ def check_detail(detail: object) -> None:
 
 
 def is_image_or_pdf(path: Path) -> bool:
-    """By its name, so that a damaged one counts, or else by how it begins."""
+    """Judge by the file's suffix, so that a damaged file counts, or else by its first bytes."""
     if path.suffix.lower() in SUFFIXES:
         return True
     with suppress(OSError), path.open("rb") as file:
-        start = file.read(12)  # Too little for a text that only mentions %PDF- to pass for one.
+        # Few enough bytes that a text file which mentions %PDF- near its start isn't taken for a
+        # PDF.
+        start = file.read(12)
         return _media_type(start) is not None
     return False
 
 
 def read(attachment: Attachment) -> tuple[str, bytes]:
-    """Its media type and its contents."""
+    """Return the attachment's media type and its contents."""
     source = attachment.source
     name = _printable(str(source)) if isinstance(source, Path) else "The attachment"
     try:
@@ -97,7 +100,7 @@ def read(attachment: Attachment) -> tuple[str, bytes]:
 
 
 def chat_part(attachment: Attachment) -> dict[str, Any]:
-    """As a part of a Chat message's content."""
+    """The attachment as a content part of a Chat Completions message."""
     url, detail = _data_url(attachment), _detail(attachment)
     if not url.startswith(f"data:{_PDF}"):
         return {"type": "image_url", "image_url": {"url": url, **detail}}
@@ -107,12 +110,16 @@ def chat_part(attachment: Attachment) -> dict[str, Any]:
 
 
 def decision_image(attachment: Attachment) -> dict[str, str]:
-    """As one of the `images` of /v1/systemone."""
+    """The attachment as an item of `images` in a request to /v1/systemone."""
     return {"url": _data_url(attachment), **_detail(attachment)}
 
 
 def with_names(message: str, names: Sequence[object]) -> str:
-    """A server knows a file by its place in the request. `names` are for its first parts."""
+    """Rewrite a server's error message so that it names the caller's files.
+
+    The server knows a file only by its place in the request, such as `images[0]`. That place is
+    replaced with `names[0]`.
+    """
 
     def name(place: re.Match[str]) -> str:
         return str(names[int(place[1])]) if int(place[1]) < len(names) else place[0]
@@ -139,13 +146,16 @@ def _printable(name: str) -> str:
 
 
 def _is_pil_image(value: object) -> bool:
-    """Whoever has one has imported PIL, so there is no need to import it here."""
+    """Avoids importing PIL: if the value is a PIL image, the caller has imported it already."""
     module = sys.modules.get("PIL.Image")
     return module is not None and isinstance(value, module.Image)
 
 
 def _saved(image: "Image") -> bytes:
-    """A photograph stays a JPEG, since as a PNG it would be ten times as large."""
+    """Encode a PIL image.
+
+    A JPEG stays a JPEG, since a photograph is ten times as large as a PNG.
+    """
     from PIL import ImageOps
 
     file = io.BytesIO()

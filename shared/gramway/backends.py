@@ -13,17 +13,17 @@ if TYPE_CHECKING:
     from gramway.engine.loaded import Loaded
     from gramway.engine.preview import Preview
 
-BACKENDS = ("llamacpp", "mlx")  # Each is an extra, and a package gramway_<name>.
+BACKENDS = ("llamacpp", "mlx")  # Each is both a pip extra and a package, gramway_<name>.
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 class Package(Protocol):
-    """What each gramway_<backend> offers. All three take a model's name, as --model does."""
+    """The functions of each gramway_<backend> package. `model` is a value of --model."""
 
     def load(self, model: str, options: "BackendOptions") -> "Loaded": ...
 
     def preview(self, model: str, options: "BackendOptions") -> "AbstractContextManager[Preview]":
-        """It neither reads weights nor downloads them."""
+        """Describe the model without reading or downloading its weights."""
 
     def pull(self, model: str) -> str:
         """Do now whatever downloading and converting `load` would. Returns the path."""
@@ -40,7 +40,7 @@ def default_backend() -> str:
 
 @contextmanager
 def installed(backend: str) -> Iterator[None]:
-    """For imports that come with a backend's extra."""
+    """Turn a failed import of a backend's dependency into advice on installing the backend."""
     try:
         yield
     except ModuleNotFoundError as error:

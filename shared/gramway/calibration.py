@@ -14,34 +14,39 @@ from gramway.protocol import Calibrated, Question, QuestionType
 
 VERSION = 2  # Users keep these files, so every later release must open this version.
 
-_BUCKETS = {2: "2", 5: "3_5", 10: "6_10"}  # By the most options in each.
+_BUCKETS = {2: "2", 5: "3_5", 10: "6_10"}  # The most options in each bucket, and the bucket's name.
 _GROUP = f"^({'|'.join(get_args(QuestionType))})[.](2|3_5|6_10|11)$"
 
 
 def group(type: str, options: int) -> str:
-    """The questions that share a temperature, as in "choice.3_5"."""
+    """Name the group of questions that share a temperature, by type and number of options.
+
+    For example, a choice question with four options is in the group "choice.3_5".
+    """
     return f"{type}.{next((name for most, name in _BUCKETS.items() if options <= most), '11')}"
 
 
 def question_hash(question: Question) -> str:
-    """Stands for a question's words. Files are keyed by it, so it must never change."""
-    # A joint head reads the id of a question that has no instructions.
+    """Identify a question by its wording. Saved files use this hash, so it must never change."""
+    # With no instructions, a decision model reads the question's id, so the id is hashed instead.
     asked = json.loads(question.instructions) or {"id": question.id}
     options = [[each.key, json.loads(each.description) or None] for each in question.options]
     return hashlib.sha256(json.dumps([question.type, asked, options]).encode()).hexdigest()[:16]
 
 
 class Fit(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What was fitted to labelled examples, for one question or one group of questions."""
+
     temperature: Annotated[float, Meta(gt=0)]
     list_options: bool
     examples: int
-    bias: dict[str, Annotated[float, Meta(ge=-1e9, le=1e9)]] = {}  # By option.
-    name: str = ""  # The question's, for people.
+    bias: dict[str, Annotated[float, Meta(ge=-1e9, le=1e9)]] = {}  # By option key.
+    name: str = ""  # The question's name. It is only for people who read the file.
 
 
 class Calibration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     version: Literal[2] = 2
-    model: str  # For people. The weights are what must match.
+    model: str  # Only for people who read the file. It is `weights` that must match the worker's.
     weights: str
     prompt_format_version: Annotated[int, Meta(ge=0, le=2**31)]
     groups: dict[Annotated[str, Meta(pattern=_GROUP)], Fit]
@@ -49,6 +54,7 @@ class Calibration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     questions: dict[Annotated[str, Meta(pattern="^[0-9a-f]{16}$")], Fit | None] = {}
 
     def of(self, question: Question) -> Calibrated | None:
+        """The fit for this very question, or else for its group. None if there is neither."""
         shared = self.groups.get(group(question.type, len(question.options)))
         if not (fit := self.questions.get(question_hash(question), shared)):
             return None
@@ -76,7 +82,10 @@ class Calibration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
 
     @staticmethod
     def parse(content: Any) -> "Calibration":
-        """From a file's JSON, in any version so far. A fault is a `ValueError`."""
+        """Read a file's decoded JSON, in any format version so far.
+
+        Raises `ValueError` if it is bad.
+        """
         if (version := msgspec.convert(content, _Versioned).version) > VERSION:
             raise ValueError(f"It has format version {version}. Upgrade Gramway to read it")
         if version == 1:
@@ -95,7 +104,7 @@ class _Fit1(Struct):
 
 
 class _Version1(Struct):
-    """It had no questions and no biases, and allowed other keys."""
+    """Format version 1, which had no `questions` and no `bias`, and allowed unknown keys."""
 
     model: str
     weights: str

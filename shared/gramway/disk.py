@@ -14,7 +14,8 @@ from gramway.errors import SetupError
 from gramway.units import amount
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
-# A child process or a native library passes on only words. The last are numpy's and SQLite's.
+# Child processes and native libraries report a full disk only as text, so these phrases are looked
+# for. The last two are numpy's and SQLite's.
 _WORDS = (*map(os.strerror, _NO_ROOM), "Not enough free space", "database or disk is full")
 _TRIAL_BYTES = 1 << 18
 
@@ -29,7 +30,7 @@ class Room:
 
     folder: Path
     setting: str  # The flag or variable that moves the folder.
-    size: int = 0  # If it is known.
+    size: int = 0  # The bytes that the work needs, or 0 if that is unknown.
 
     @property
     def free(self) -> int:
@@ -37,12 +38,12 @@ class Room:
 
     @property
     def nearest(self) -> Path:
-        """The folder, or else the one in which it would be made."""
+        """The folder if it exists, or else its nearest parent that does."""
         folder = self.folder.absolute()
         return next(each for each in (folder, *folder.parents) if os.path.isdir(each))  # noqa: PTH112 (it never raises)
 
     def is_full(self) -> bool:
-        """It tries a write, since the free space shows neither a quota nor a lack of inodes."""
+        """Try a small write, since the free space shows neither a quota nor a lack of inodes."""
         try:
             with tempfile.TemporaryFile(dir=self.nearest) as file:
                 file.write(bytes(_TRIAL_BYTES))
@@ -59,7 +60,10 @@ def temporary_room() -> Room:
 
 
 def require(work: str, *rooms: Room) -> None:
-    """Refuse work that can't fit. `work` goes after "There is no room to"."""
+    """Raise `DiskFullError` if the rooms don't fit on their disks.
+
+    `work` completes the sentence "There is no room to ...".
+    """
     by_disk = defaultdict(list)
     for room in rooms:
         # Some network file systems give 0 for both their size and their free space.
@@ -71,9 +75,10 @@ def require(work: str, *rooms: Room) -> None:
 
 
 def lack_of_room(error: Exception | str, work: str, *rooms: Room) -> str | None:
-    """What to say of an error, if a full disk caused it. Ask before deleting what was written.
+    """The message to show if a full disk caused `error`, or else None.
 
-    The first room is the likeliest to have filled.
+    Call it before deleting what was written, while the disk is still full. Pass first the room that
+    is likeliest to have filled.
     """
     full = next(filter(Room.is_full, rooms), None)
     if full or any(words in str(error) for words in _WORDS):
@@ -83,7 +88,10 @@ def lack_of_room(error: Exception | str, work: str, *rooms: Room) -> str | None:
 
 @contextmanager
 def naming_a_full_disk(work: str, *rooms: Room) -> Iterator[None]:
-    """Libraries report one in words of their own, such as "basic_ios::clear: iostream error"."""
+    """Turn an error that a full disk caused into a `DiskFullError`.
+
+    Libraries report a full disk in their own words, such as "basic_ios::clear: iostream error".
+    """
     try:
         yield
     except DiskFullError:
@@ -96,7 +104,7 @@ def naming_a_full_disk(work: str, *rooms: Room) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(work: str, room: Room, inside: Path | None = None) -> Iterator[Path]:
-    """A folder that is deleted afterwards, but only once a failure has been looked into."""
+    """A temporary folder. After an error, the disk is checked before the folder is deleted."""
     with (
         naming_a_full_disk(work, room),
         tempfile.TemporaryDirectory(prefix="tmp-gramway-", dir=inside) as folder,

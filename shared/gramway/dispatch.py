@@ -1,6 +1,7 @@
-"""What stands between the APIs and the models: a job goes in, and its events come out.
+"""The interface between the APIs and the models: a job goes in, and its events come out.
 
-There are two dispatchers. `bus.client` reaches a fleet of workers through Redis, and
+An API submits an `Order` to a `Dispatcher`, and reads the job's events from the `Ticket` that it
+gets back. There are two dispatchers. `bus.client` reaches a fleet of workers through Redis, and
 `worker.local` runs a model in this process.
 """
 
@@ -22,12 +23,12 @@ LATE = Failed(Code.DEADLINE_EXCEEDED, "The request passed its deadline (--deadli
 
 @dataclass(frozen=True)
 class Caller:
-    """An API key, or whoever calls a gateway that has none. A limit of 0 is no limit."""
+    """An API key and its limits, or everyone if the gateway has no keys. 0 means no limit."""
 
-    owner: str = ""
+    owner: str = ""  # Identifies the API key.
     rate: int = 0  # Requests a minute.
-    concurrency: int = 0
-    flex: bool = False
+    concurrency: int = 0  # The most requests that may be open at once.
+    flex: bool = False  # Whether all of the key's requests are queued as bulk work.
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,19 @@ class Order:
 
     job: Job
     model: str
-    pin: str
+    pin: str  # Which workers may take the job. See `protocol.pin`.
     caller: Caller
-    most_waiting: int
+    most_waiting: int  # The job is refused if this many already wait for the model.
     seconds: float  # Until its deadline.
-    bulk: bool = False
-    live: bool = False  # If not, its steps come at its end.
+    bulk: bool = False  # Whether it is low-priority work, such as a row of a batch.
+    # Whether steps are sent as they happen. If not, they all arrive when the job ends.
+    live: bool = False
     id: str = field(default_factory=lambda: uuid4().hex)
-    trace: dict[str, str] = field(default_factory=dict)  # The parent of a worker's spans.
-    prefix: str = ""  # The same for jobs whose prompts are likely to begin alike.
+    # The trace context, which becomes the parent of the worker's spans.
+    trace: dict[str, str] = field(default_factory=dict)
+    # Equal for jobs whose prompts are likely to begin alike, so that they can go to the same
+    # worker.
+    prefix: str = ""
 
 
 class Ticket(Protocol):
@@ -52,26 +57,29 @@ class Ticket(Protocol):
 
     id: str
     model: str
-    origin: Origin | None  # That of the latest worker to start it.
+    origin: Origin | None  # The backend and weights of the last worker that started the job.
 
     async def next(self) -> Event:
-        """Take the next event. A job's failover doesn't show in them."""
+        """Take the next event.
+
+        If another worker takes the job over, the reader sees no sign of it.
+        """
 
     async def peek(self) -> Event:
-        """The next event, left in place. A `Failed` one is raised. It is safe to cancel."""
+        """Return the next event without taking it, or raise if it is `Failed`. Safe to cancel."""
 
 
 class Watcher(Protocol):
-    """Is told what a ticket's reader is spared."""
+    """Observes a job for metrics and traces, including the failovers that a ticket hides."""
 
     def saw(self, event: Event) -> None:
-        """Each event as it is taken, those that a second worker repeats included."""
+        """Called for each event, including the `Started` that a second worker repeats."""
 
     def lapsed(self, silence: float) -> None:
-        """The job is queued again, so many seconds after its worker's last sign of life."""
+        """The job's worker was lost, `silence` seconds after its last sign of life."""
 
     def queued(self) -> None:
-        """The job is found in a queue, as it is after a draining worker hands it over."""
+        """The job was found waiting in a queue, for example after a stopping worker gave it up."""
 
 
 class Dispatcher(Protocol):
@@ -81,15 +89,18 @@ class Dispatcher(Protocol):
 
     @property
     def recent(self) -> list[WorkerInfo]:
-        """The live workers, and those whose successors are still waited for."""
+        """The live workers, and those that left so recently that a replacement is waited for."""
 
     async def workers(self) -> list[WorkerInfo]:
         """The workers as of now."""
 
     def admit(self, caller: Caller) -> AbstractAsyncContextManager[None]:
-        """Count a request that has no job yet: once in its key's rate, and as open in the block."""
+        """Apply a key's limits to a request that has no job yet.
+
+        The request counts once towards the key's rate, and as open until the block ends.
+        """
 
     def submit(
         self, order: Order, watcher: Watcher | None = None
     ) -> AbstractAsyncContextManager[Ticket]:
-        """Run a job for as long as the block lasts."""
+        """Submit a job. Leaving the block cancels the job if it is still running."""

@@ -63,7 +63,7 @@ class GramwayError(Exception):
 
 
 class BusyError(GramwayError):
-    """A refusal that holds only for now."""
+    """A refusal that is only temporary, so the same request may succeed after `retry_after`."""
 
     def __init__(self, code: Code, message: str, retry_after: int) -> None:
         super().__init__(code, message)

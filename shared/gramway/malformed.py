@@ -1,4 +1,4 @@
-"""Say where a text stops being JSON, by line and column. Mend the one slip that has a cure."""
+"""Say where a text stops being JSON, by line and column, and repair lone surrogates."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 _BYTE = re.compile(r" \(byte (\d+)\)$")
-# Escapes are passed over whole. The group is half a surrogate pair that stands alone.
+# Matches each escape whole. The group captures a lone surrogate, which is half of a UTF-16 pair.
 _ESCAPE = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.", re.IGNORECASE)
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
@@ -14,7 +14,7 @@ _HALF = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 
 
 class JsonError(ValueError):
-    """Its message begins with the line and the column, so that it can follow a file's name."""
+    """Malformed JSON. The message begins with the line and column, so it can follow a file name."""
 
 
 def decode(text: str, kind: Any = Any, first_line: int = 1) -> Any:
@@ -29,9 +29,9 @@ def decode(text: str, kind: Any = Any, first_line: int = 1) -> Any:
 
 
 def whole_characters(json: bytes) -> bytes:
-    """JSON with U+FFFD for each half of a surrogate pair that stands alone. Its length is the same.
+    """Replace each escaped lone surrogate in JSON with U+FFFD, which keeps the length the same.
 
-    JavaScript makes such a half when it cuts a string inside an emoji.
+    JavaScript makes a lone surrogate when it cuts a string in the middle of an emoji.
     """
     if b"\xff" in json or not _SURROGATE.search(json):  # UTF-8 never has that byte.
         return json
@@ -41,7 +41,7 @@ def whole_characters(json: bytes) -> bytes:
 
 
 def line_and_column(before: str, first_line: int = 1) -> str:
-    """The place that follows this text."""
+    """Describe the position just after the text `before`, as in "line 3, column 7"."""
     line, column = before.count("\n") + first_line, len(before) - before.rfind("\n")
     return f"line {line}, column {column}"
 
@@ -55,7 +55,7 @@ def explain(data: bytes, error: Exception, first_line: int = 1) -> tuple[str, st
         offset, reason = int(byte[1]), reason[: byte.start()]
     else:
         offset, reason = len(data), "it ends too soon"
-    # msgspec has several names for half a pair, and calls one at the end truncated data.
+    # msgspec reports a lone surrogate in several ways, and as truncated data if it is at the end.
     if half := next((each for each in _ESCAPE.finditer(data, 0, offset + 12) if each[1]), None):
         offset, reason = half.start(), "half a surrogate pair"
     return line_and_column(data[:offset].decode(errors="ignore"), first_line), reason

@@ -1,4 +1,4 @@
-"""Hold a key's limits against a request that has work to do before it has a job."""
+"""Apply an API key's limits to a request that has no job yet, as while its images download."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -36,5 +36,5 @@ async def admitted(redis: ArqRedis, caller: Caller) -> AsyncIterator[None]:
         yield
     finally:
         renewing.cancel()
-        with suppress(*FAULTS):  # Then it expires.
+        with suppress(*FAULTS):  # If this fails, the entry expires.
             await redis.zrem(f"gramway:open:{caller.owner}", id)

@@ -1,7 +1,7 @@
-"""The records of files and batches. They are laid out as `logs` says, and can also be listed.
+"""The records of files and batches. They have the layout that `logs` describes, and can be listed.
 
-An owner's list is a sorted set of ids, and an id begins with the time at which it was made. The
-unfinished batches of all owners are in one set, where any gateway finds those whose lease lapsed.
+An owner's list is a sorted set of ids, and each id begins with its creation time. The unfinished
+batches of all owners are in one set, where any gateway can find those whose lease has lapsed.
 """
 
 import secrets
@@ -17,7 +17,7 @@ FORMAT = 1
 
 _UNFINISHED = "gramway:unfinished-batches"  # Each member is OWNER:ID.
 
-# KEYS[3] is the owner's list. An expired record's id stays there until it is come across.
+# KEYS[3] is the owner's list. An expired record's id stays in it until a script comes across it.
 _ADDING = f"""
 local id, lifetime, input, response = unpack(ARGV, 1, 4)
 local function outlast(key)
@@ -54,7 +54,7 @@ redis.call('SADD', '{_UNFINISHED}', owner .. ':' .. id)
 outlast('{_UNFINISHED}')
 return 1
 """
-# `record` is the key of an empty id, and so the start of each record's key.
+# This is called with an empty id, so `record` is the prefix of every record's key.
 _LIST = f"""
 local found = {{}}
 for _, id in ipairs(redis.call('ZRANGE', KEYS[3], unpack(ARGV))) do
@@ -89,7 +89,7 @@ end
 
 class Listed(NamedTuple):
     response: bytes
-    cancelled: bytes  # For a batch that was asked to stop, the time of that.
+    cancelled: bytes  # When the batch was cancelled, or empty if it was not.
 
 
 class Hold(NamedTuple):
@@ -112,7 +112,10 @@ class _Catalog(Logs):
         self._list = self._script(_LIST)
 
     async def listed(self, after: str | None, *, newest_first: bool) -> AsyncIterator[Listed]:
-        """`after` need not exist any more, so a caller can delete records as it pages."""
+        """List the records after the id `after`.
+
+        It need not exist, so callers can delete as they page.
+        """
         start, end, order = ("+", "-", ["REV"]) if newest_first else ("-", "+", [])
         while True:
             first = f"({after}" if after else start
@@ -141,7 +144,7 @@ class Files(_Catalog):
     async def create(
         self, id: str, input: bytes, response: bytes, lifetime: int, *, limited: bool = True
     ) -> None:
-        """Unless it is `limited`, the record is made even if the store is at a limit."""
+        """With `limited=False`, the record is made even if the store is full."""
         arguments = id, lifetime, input, response
         await self._ledger.add(self._add, self._with_list(id), arguments, limited=limited)
 
@@ -164,7 +167,7 @@ class Batches(_Catalog):
         raise BusyError(Code.RATE_LIMIT_EXCEEDED, message, 60)
 
     async def take_over(self) -> Hold | None:
-        """Hold a batch, of any owner, whose lease has lapsed."""
+        """Take the lease of any owner's batch whose lease has lapsed, if there is one."""
         holder = secrets.token_hex(6)
         with self._ledger.reaching():
             if not (member := await self._take_over(args=[holder])):
@@ -173,11 +176,11 @@ class Batches(_Catalog):
         return Hold(owner, id, holder)
 
     async def hand_over(self, hold: Hold) -> None:
-        """Let the lease lapse now."""
+        """Give up the lease, so that another gateway can take the batch over at once."""
         with self._ledger.reaching():
             await self._hand_over(self._keys(hold.id), [hold.holder])
 
     async def cancel(self, id: str) -> None:
-        """Leave word for the holder, in the field `cancelled`."""
+        """Set the field `cancelled`, which tells the gateway that runs the batch to stop it."""
         with self._ledger.reaching():
             await self._cancel(self._keys(id))

@@ -19,40 +19,44 @@ from gramway.dispatch import KILLS_WORKERS, LATE, Caller, Order, Watcher
 from gramway.errors import BusyError, Code, GramwayError
 from gramway.protocol import Failed, WorkerInfo
 
-WATCH = 0.5
-ROLL_CALL = 0.1  # While jobs are open, a worker's death is noticed within so many seconds.
+WATCH = 0.5  # Seconds between renewals of the running jobs.
+ROLL_CALL = 0.1  # Seconds between checks for a dead worker, while any job is open.
 AT_A_TIME = 500  # Jobs in one script, so that Redis is never busy for long.
-QUIET = 3.0  # A job that only waits is looked at once in so many seconds.
-OUTAGE = 10.0  # Seconds for which open jobs outlast Redis. Their records last a little longer.
+QUIET = 3.0  # Seconds between renewals of the jobs that are only waiting in a queue.
+# Seconds that open jobs survive while Redis is unreachable. Their records last a little longer.
+OUTAGE = 10.0
 
-_FATES = {"gone": LOST, "lost": KILLS_WORKERS}
+_FAILURES = {"gone": LOST, "lost": KILLS_WORKERS}
 _STOPPING = Failed(Code.SHUTTING_DOWN, "The gateway is stopping. Try again.")
-_STRANDED = Failed(Code.NO_WORKER, "No worker came for this request (--worker-wait). Start one.")
+_NO_WORKER = Failed(Code.NO_WORKER, "No worker came for this request (--worker-wait). Start one.")
 _TOO_LARGE = "The open requests are too large together (--max-queue-bytes). Try again."
 
 log = logging.getLogger(__name__)
 
 
 class Client:
+    """The `Dispatcher` that reaches workers through Redis."""
+
     def __init__(self, url: str, worker_wait: float = 0, most_bytes: int = sys.maxsize) -> None:
-        """`most_bytes` bounds the open jobs together, which Redis holds."""
+        """`most_bytes` limits the total size of this gateway's open jobs, which Redis holds."""
         self._redis, self._worker_wait = connect(url), worker_wait
         self._most_bytes, self._bytes = most_bytes, 0
         self._presence = presence = Presence(self._redis, f"gramway:gateway:{uuid4().hex}")
         self._records = Records(self._redis, presence)
         self._registry = Registry(self._redis, presence)
-        self._roll: set[bytes] = set()  # The workers at the last roll call.
+        self._roll: set[bytes] = set()  # The workers that were alive at the last check.
         self._tickets: dict[str, Ticket] = {}
         self._seen: dict[str, tuple[float, WorkerInfo]] = {}
         self._stopping = False
-        self.live: list[WorkerInfo] = []  # These two are as of a moment ago.
-        self.depths: dict[str, int] | None = None  # None while Redis is out of reach.
+        self.live: list[WorkerInfo] = []  # `live` and `depths` are as of the last check.
+        # The waiting jobs, by model. None while Redis is unreachable.
+        self.depths: dict[str, int] | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(self._presence.hold(self._hear)),
+                group.create_task(self._presence.hold(self._receive)),
                 group.create_task(self._watch()),
             ]
             yield
@@ -82,7 +86,7 @@ class Client:
     @asynccontextmanager
     async def submit(self, order: Order, watcher: Watcher | None = None) -> AsyncIterator[Ticket]:
         job, ticket = protocol.encode(order.job), Ticket(self._records, order, watcher)
-        # Bulk work leaves a quarter of the room to the rest, and one job alone always fits.
+        # Bulk jobs may use only three quarters of the limit. A job always fits if no other is open.
         room = self._most_bytes - self._most_bytes // 4 * order.bulk - self._bytes
         if (size := len(job)) > room and self._bytes:
             raise BusyError(Code.QUEUE_FULL, _TOO_LARGE, 1)
@@ -96,7 +100,8 @@ class Client:
             yield ticket
         except GramwayError as error:
             if error.code == Code.QUEUE_UNAVAILABLE and not ticket.made:
-                self._tickets.pop(ticket.id, None)  # Or it would wait for Redis again.
+                # Skip the withdrawal, which would wait for Redis again.
+                self._tickets.pop(ticket.id, None)
             raise
         finally:
             self._bytes -= size
@@ -113,22 +118,22 @@ class Client:
 
     async def _withdraw(self, ticket: Ticket) -> None:
         if self._tickets.pop(ticket.id, None):
-            with suppress(*FAULTS):  # Then it expires.
+            with suppress(*FAULTS):  # If this fails, the record expires.
                 await self._records.withdraw(ticket.id)
 
-    def _hear(self, data: bytes) -> None:
+    def _receive(self, data: bytes) -> None:
         for entry in PUSHED.decode(data):
             if ticket := self._tickets.get(entry.id):
                 ticket.offer(entry)
 
     async def _watch(self) -> None:
-        reached = looked_at_all = time.monotonic()
+        reached = last_full_check = time.monotonic()
         urgent = False
         while True:
             try:
-                if every := urgent or time.monotonic() - looked_at_all > QUIET:
-                    looked_at_all = time.monotonic()
-                await self._look(every=every)
+                if every := urgent or time.monotonic() - last_full_check > QUIET:
+                    last_full_check = time.monotonic()
+                await self._check_jobs(every=every)
                 reached = time.monotonic()
                 urgent = await self._wait_for_a_death()
                 continue
@@ -142,7 +147,7 @@ class Client:
             await asyncio.sleep(WATCH)
 
     async def _wait_for_a_death(self) -> bool:
-        """Returns whether a worker has gone, after at most `WATCH` seconds."""
+        """Wait up to `WATCH` seconds for a worker to disappear. Returns whether one did."""
         for turn in range(round(WATCH / ROLL_CALL)):
             if self._tickets or not turn:
                 with reaching():
@@ -152,12 +157,15 @@ class Client:
             await asyncio.sleep(ROLL_CALL)
         return False
 
-    async def _look(self, *, every: bool) -> None:
-        """Keep the open jobs alive, move those whose worker died, and make up for lost pushes."""
+    async def _check_jobs(self, *, every: bool) -> None:
+        """Renew the open jobs, requeue those whose worker died, and notice events that were missed.
+
+        Without `every`, the jobs that are only waiting in a queue are not renewed.
+        """
         served = {(worker.model, pin) for worker in await self.workers() for pin in worker.pins}
         due = [t for t in self._tickets.values() if t.made and (every or t.state != "queued")]
         for first in range(0, len(due), AT_A_TIME):
-            await self._keep(due[first : first + AT_A_TIME])
+            await self._renew(due[first : first + AT_A_TIME])
         now = time.monotonic()
         for ticket in list(self._tickets.values()):
             if ticket.state != "queued" or (ticket.model, ticket.pin) in served:
@@ -165,15 +173,16 @@ class Client:
             if self._stopping or now > ticket.deadline:
                 ticket.end(_STOPPING if self._stopping else LATE)
             elif now - ticket.served > self._worker_wait:
-                ticket.end(_STRANDED)
-            if ticket.fate and ticket.made:  # Its reader may be too slow to notice.
+                ticket.end(_NO_WORKER)
+            # Don't wait for its reader, which may be slow to notice the failure.
+            if ticket.fate and ticket.made:
                 await self._withdraw(ticket)
         await self.waiting()
 
-    async def _keep(self, tickets: list[Ticket]) -> None:
+    async def _renew(self, tickets: list[Ticket]) -> None:
         with reaching():
             found = await self._records.keep([ticket.id for ticket in tickets])
         for ticket, standing in zip(tickets, found, strict=True):
             ticket.observe(standing)
-            if standing.state in _FATES:
-                ticket.end(_FATES[standing.state])
+            if standing.state in _FAILURES:
+                ticket.end(_FAILURES[standing.state])

@@ -22,8 +22,8 @@ from gramway.errors import Code, GramwayError, SetupError
 
 TIMEOUT = 4.0
 RETRY = 0.5
-AT_ONCE = 64  # Commands, each of which takes a connection.
-KEPT, IDLE = 4, 10.0  # So many idle connections stay open, some seconds after a burst.
+AT_ONCE = 64  # The most commands in flight, each of which takes a connection.
+KEPT, IDLE = 4, 10.0  # `IDLE` seconds after a burst, all but `KEPT` idle connections are closed.
 FAULTS = (RedisError, OSError)
 
 _OPTIONS: dict[str, Any] = {
@@ -58,7 +58,8 @@ class _Redis(ArqRedis):
     def __init__(self, pool: ConnectionPool) -> None:
         super().__init__(pool, msgspec.msgpack.encode, msgspec.msgpack.decode)
         # redis-py 5 holds this lock while it connects, so a burst would connect one at a time, and
-        # its last commands would time out. Nothing else that it guards can be interrupted.
+        # its last commands would time out. The rest of what the lock guards has no `await`, so it
+        # is safe without.
         pool._lock = nullcontext()  # type: ignore[assignment]
         self._room = asyncio.Semaphore(AT_ONCE)
         self._trimming: asyncio.Task[None] | None = None
@@ -81,7 +82,7 @@ class _Redis(ArqRedis):
 
     @property
     def _idle_connections(self) -> list[AbstractConnection]:
-        """The longest unused first. redis-py has no public way to close only some."""
+        """Least recently used first. redis-py has no public way to close only some connections."""
         return self.connection_pool._available_connections
 
     async def _trim(self) -> None:
@@ -131,7 +132,7 @@ def shortage(fault: Exception) -> Literal["memory", "disk"] | None:
 
 
 def reason(fault: Exception) -> str:
-    """What went wrong, with nothing of the command. redis-py's words hold no password."""
+    """Describe a fault without quoting the command. redis-py's own text holds no password."""
     match shortage(fault):
         case "memory":
             return "its memory is full. Raise its `maxmemory`, or lower --max-queue-bytes"
@@ -142,7 +143,7 @@ def reason(fault: Exception) -> str:
 
 @contextmanager
 def reaching(name: str = "Redis") -> Iterator[None]:
-    """Around a gateway's use of Redis, so that a fault is a clear error."""
+    """Turn a failure to use Redis into a `GramwayError` that names the cause."""
     try:
         yield
     except FAULTS as fault:
@@ -156,21 +157,28 @@ async def listen(
     hear: Callable[[bytes], None],
     on_change: Callable[[bool], None] = lambda _: None,
 ) -> None:
-    """Pass on each message, for ever. Some may be lost. `on_change` learns if it is subscribed."""
+    """Call `hear` with each message on a channel, reconnecting for ever. Messages may be lost.
+
+    `on_change` is called with True on subscribing, and with False on losing the subscription.
+    """
     while True:
         began = time.monotonic()
         with suppress(*FAULTS):
             async with redis.pubsub() as pubsub:
                 async with asyncio.timeout(TIMEOUT):
                     await pubsub.subscribe(channel)
-                answers = True
-                while (message := await pubsub.get_message(timeout=TIMEOUT)) or answers:
-                    if not (answers := bool(message)):
+                awaits_pong = False
+                while True:
+                    message = await pubsub.get_message(timeout=TIMEOUT)
+                    if not message and awaits_pong:
+                        break  # The connection is dead.
+                    awaits_pong = not message
+                    if not message:
                         await pubsub.ping()
                     elif message["type"] == "message":
                         hear(message["data"])
                     elif message["type"] == "subscribe":
                         on_change(True)
         on_change(False)
-        # At once if it had lasted, since a process with no subscription looks dead.
+        # After a subscription that lasted, retry at once, since a process without one looks dead.
         await asyncio.sleep(began + RETRY - time.monotonic())

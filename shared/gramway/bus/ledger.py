@@ -1,10 +1,10 @@
-"""Count the memory that the store's records take, in all and for each owner, and limit it.
+"""Count the memory that the store's records take, in total and for each owner, and limit it.
 
-The counts are in the store's Redis, so they hold across gateways. Redis tells nobody when a key
+The counts are kept in the store's Redis, so all gateways share them. Redis tells nobody when a key
 expires, so the ledger lists the records by expiry, and each gateway sweeps that list.
 
-An entry may *need* another, as a response needs its input and that input needs the one before it.
-A key that is needed stays until the last entry that needs it has gone.
+An entry may *need* another. A response needs its input, and that input needs the one before it in
+the conversation. A key that is needed stays until the last entry that needs it has gone.
 """
 
 import asyncio
@@ -140,7 +140,7 @@ class Ledger:
         self._sweep = redis.register_script(FUNCTIONS + _SWEEP)
         self._quiet_until: dict[Cause, float] = {}
         self.refusals = Counter(dict.fromkeys(get_args(Cause), 0))  # By this gateway.
-        self.used: int | None = None  # These two are as of the last check.
+        self.used: int | None = None  # `used` and `fault` are as of the last check.
         self.fault: GramwayError | None = None
 
     @asynccontextmanager
@@ -155,7 +155,7 @@ class Ledger:
 
     @contextmanager
     def reaching(self) -> Iterator[None]:
-        """Around every use of the store, so that a fault names its cause."""
+        """Wrap each use of the store in this, to turn a failure into an error with its cause."""
         with reaching("the store's Redis"):
             try:
                 yield
@@ -172,7 +172,10 @@ class Ledger:
         *,
         limited: bool = True,
     ) -> Any:
-        """Run a script that makes a record, or else returns what `limit_passed` gave it."""
+        """Run a script that makes a record.
+
+        Raises `StoreFullError` if it reports a limit instead.
+        """
         limits = (self.limit, self._key_limit) if limited else (2**62, 2**62)
         try:
             with self.reaching():

@@ -1,8 +1,9 @@
 """Records that any gateway can read: responses in `store`, and files and batches in `catalog`.
 
-Format 1 is a hash of `version`, `input` and `response`, beside a list of events. All but the
-version are JSON. `input` never changes, and `response` is the record's latest state. A record that
-is being written also has a `lease`. If it has a `holder` too, only that holder may write.
+In format 1, a record is a Redis hash of `version`, `input` and `response`, and a list of events.
+All but the version are JSON. `input` never changes, and `response` is the record's latest state. A
+record that is still being written also has a `lease`, the time by which its writer must renew it.
+If it has a `holder` too, only that holder may write.
 """
 
 from collections.abc import Awaitable, Sequence
@@ -32,7 +33,7 @@ local function account(needs)
   schedule(record)
 end
 """
-# The events come with the number of the first, so sending them twice appends them once.
+# The caller passes the number of the first event, so a repeated call appends nothing twice.
 _APPEND = """
 if redis.call('HEXISTS', record, 'lease') == 0 then return 0 end
 if (redis.call('HGET', record, 'holder') or '') ~= ARGV[6] then return 0 end
@@ -65,14 +66,14 @@ release(record)
 class Stored:
     version: int
     state: State
-    events: int  # How many there are.
+    events: int  # How many events it has.
     content: bytes  # The field that was asked for.
 
 
 class Logs:
     """Records of one kind, each with its lease and its log of events."""
 
-    kind: ClassVar[str]  # A part of their keys.
+    kind: ClassVar[str]  # The name of the kind, as it appears in their Redis keys.
     version: ClassVar[int]  # The format that is written. Earlier ones are read too.
     missing: ClassVar[tuple[Code, str]]  # The error for an unknown id, with {} for the id.
 
@@ -98,9 +99,9 @@ class Logs:
         closes: bool,
         holder: str = "",
     ) -> bool:
-        """Renew the lease, or close the record. The limits never stop a record that has begun.
+        """Append events, and renew the lease or close the record. Size limits don't apply here.
 
-        False, with nothing written, if the record is closed, gone or another holder's.
+        Returns False, and writes nothing, if the record is closed, gone or held by someone else.
         """
         packed = msgspec.msgpack.encode([event.decode() for event in events])
         with self._ledger.reaching():

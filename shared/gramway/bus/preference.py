@@ -1,14 +1,14 @@
-"""Send a job to the worker that holds the start of its prompt.
+"""Prefix-aware routing: send a job to the worker that has the start of its prompt cached.
 
-A model's table says which worker last ran a job with each prefix, and how long its prompt was. The
-next job with that prefix is kept for that worker, for as long as it would take to read so many
-tokens again, or its own prompt if that is shorter.
+For each model, a table says which worker last ran a job with each prefix, and how long that prompt
+was. The next job with that prefix is reserved for that worker, but only for as long as reading the
+prompt again would take. The shorter of the two prompts is used for that estimate.
 """
 
 MOST_PREFIXES = 10_000  # For each model. The least recently used are forgotten.
 LIFETIME_MS = 3_600_000
 
-# It needs `PRESENCE` before it.
+# Lua that must come after `PRESENCE` in a script.
 PREFERRING = f"""
 local function prefixes(model) return 'gramway:prefixes:' .. model, 'gramway:used:' .. model end
 local function note_prefix(model, prefix, worker, tokens)

@@ -1,9 +1,11 @@
-"""Tell at once that a process has died, from its closed connection to Redis.
+"""Notice at once that a process has died, from its closed connection to Redis.
 
 Each gateway and each worker subscribes to a channel of its own, and Redis counts a channel's
-subscribers. But connections also close when Redis fails, and leases lapse while it is away. So a
-missing subscriber means nothing to a process whose own subscription broke lately, and nothing at
-all is held against anyone just after Redis has been silent.
+subscribers. A channel with none means that its process is dead.
+
+But connections also close when Redis itself fails, and leases lapse during an outage. Two rules
+prevent false alarms. A process doesn't judge others if its own subscription broke recently. And
+just after an outage, nobody is judged dead and no lease counts as lapsed.
 """
 
 import asyncio
@@ -15,11 +17,12 @@ from arq import ArqRedis
 
 from gramway.bus.connection import listen
 
-GAP_MS = 1_500  # Redis was away if nobody reached it for so long. Everyone tries more often.
-DOUBT_MS = 3_000  # For how long after that everyone has time to come back.
-SETTLING = 2.0  # The same, in seconds, after a process has had to subscribe again.
+# If no process reached Redis for this long, it was down. Every process calls more often than this.
+GAP_MS = 1_500
+DOUBT_MS = 3_000  # How long processes then have to reconnect, before they are judged again.
+SETTLING = 2.0  # The same grace, in seconds, after this process has had to subscribe again.
 
-# `witness` is the caller's own channel, or empty if its subscription is not steady.
+# `witness` is the caller's own channel, or empty if its subscription is too new to trust.
 PRESENCE = f"""
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -48,11 +51,12 @@ class Presence:
 
     def __init__(self, redis: ArqRedis, channel: str) -> None:
         self._redis, self.channel = redis, channel
-        self.subscribed = asyncio.Event()  # It stays set.
+        self.subscribed = asyncio.Event()  # Set at the first subscription, and never cleared.
         self._steady_from = math.inf
 
     @property
     def witness(self) -> str:
+        """This process's channel, or "" while it should not judge whether others are alive."""
         return self.channel if time.monotonic() >= self._steady_from else ""
 
     async def hold(self, hear: Callable[[bytes], None] = lambda _: None) -> None:

@@ -1,8 +1,9 @@
-"""All use of arq.
+"""The job queues. This is the only module that uses arq.
 
-Any of a model's workers takes a job's preflight at once. The job then waits in the decode queue for
-one with room. Before that, if its constraint is new and the worker is busy compiling others, it
-waits in the compile queue. arq carries only ids, so it never logs a prompt.
+Each model has a queue for each stage. Any of its workers takes a job from the preflight queue at
+once. The job then waits in the decode queue for a worker with room. If its constraint is new and
+the worker is busy compiling others, it waits in the compile queue first. arq carries only ids, so
+it never logs a prompt.
 """
 
 import asyncio
@@ -22,21 +23,26 @@ from gramway.bus.presence import PRESENCE
 from gramway.protocol import WorkerInfo
 
 POLL = 0.5
-BULK_TURN = 8  # While both kinds wait, one job in this many is bulk work.
+BULK_TURN = 8  # While both bulk and other jobs are waiting, one job in this many is a bulk job.
 _FOREVER = timedelta(days=30)
 
 Stage = Literal["preflight", "compile", "decode"]
 
-SUSPECT = "!"  # In place of a worker's id: the job may have killed workers, so it must run alone.
-TRIAL_MS = 3_000  # For so long after one worker has cleared its slots for a suspect, no other does.
+# Stands in an entry for the worker's id, if the job may have killed workers and must run alone.
+SUSPECT = "!"
+# After one worker has cleared its slots for a suspect job, no other does for this long.
+TRIAL_MS = 3_000
 
-# An entry is "id:attempt:worker:until:pin". Until that time, only that worker may take it, unless
-# it has left or died.
+# A queue is a sorted set of entries, each "id:attempt:worker:until:pin". Until the time `until`,
+# only that worker may take the job, unless it has left or died.
 #
-# `enqueue` and `dequeue` are what arq's enqueue_job does and undoes, for scripts that change a
-# job's record in the same step. A score is a turn. A job's turn is one after that of its owner's
-# last waiting job, or else one after the queue's first, so owners go round. arq reads a score as a
-# time, and these are years past by any clock. Those of bulk work are above zero, the others below.
+# `enqueue` does what arq's enqueue_job does, and `dequeue` undoes it. They are written in Lua so
+# that a script can change the job's record in the same atomic step.
+#
+# An entry's score is its *turn*, which makes the queue round-robin among owners. A job's turn is
+# one after its owner's last waiting job, or else one after the first job in the queue. arq reads a
+# score as the time to run at, so all turns are numbers that it takes for years ago. Bulk jobs have
+# turns above zero, and other jobs below.
 QUEUEING = f"""
 local function turns(queue, owner, bulk) return queue .. ':turns:' .. bulk .. ':' .. owner end
 local function first_turn(queue, bulk)
@@ -75,8 +81,9 @@ local function dequeue(queue, entry, owner, bulk)
   redis.call('DEL', '{job_key_prefix}' .. entry, '{retry_key_prefix}' .. entry)
 end
 """
-# The first few entries that a worker may take, the same for bulk work, and the milliseconds until
-# one more is free. A worker that has lost its subscription would look dead, so it gets none.
+# Returns the first few ordinary entries that a worker may take, the first few bulk entries, and the
+# milliseconds until a reserved entry becomes free. A worker that has lost its subscription would
+# look dead, so it gets none.
 _WAITING = f"""#!lua flags=no-writes
 {PRESENCE}
 local most, me, is_idle = tonumber(ARGV[1]), ARGV[2], ARGV[3] == '1'
@@ -108,7 +115,8 @@ local plain, bulk = first(0, others), first(others, redis.call('ZCARD', KEYS[1])
 return {{plain, bulk, soonest}}
 """
 _AT_A_TIME = 32
-_NEXT_PAGE = 0.01  # Seconds, for the jobs just started to leave the queue.
+# Seconds to wait before the next page, so that the jobs just started have left the queue.
+_NEXT_PAGE = 0.01
 
 logging.getLogger("arq").setLevel(logging.ERROR)
 
@@ -141,7 +149,8 @@ class Consumer(Worker):
 
         super().__init__(
             [func(job, name="run")],  # type: ignore[arg-type]
-            queue_name=f"gramway:{stage}:{worker.model}",  # Also the channel that rings workers.
+            # Also the channel on which workers are told of new jobs.
+            queue_name=f"gramway:{stage}:{worker.model}",
             redis_pool=redis,
             handle_signals=False,
             max_jobs=1 << 20,
@@ -168,7 +177,7 @@ class Consumer(Worker):
             for id in [id for id, task in self.tasks.items() if task.done()]:
                 with suppress(*FAULTS):
                     self.tasks.pop(id).result()
-            # arq counts a job before it has it, and doesn't count it back if Redis fails then.
+            # arq counts a job before it has claimed it, and doesn't undo that if Redis then fails.
             self.job_counter, self.max_jobs, patience = len(self.tasks), self._capacity(), POLL
             try:
                 if self.job_counter < self.max_jobs:
@@ -180,7 +189,10 @@ class Consumer(Worker):
                     await self.bell.wait()
 
     async def _start(self) -> float:
-        """Returns the seconds after which to look again."""
+        """Start the waiting jobs that this worker may take.
+
+        Returns the seconds until the next look.
+        """
         keys = [self.queue_name, f"gramway:trial:{self._worker.model}"]
         is_idle = str(int(self._is_idle()))
         arguments = str(_AT_A_TIME), self._worker.id, is_idle, *self._worker.pins

@@ -1,4 +1,4 @@
-"""A job's record and its stream of events. `scripts` has the rules."""
+"""A job's record and its stream of events. These are thin wrappers of the Lua in `scripts`."""
 
 import math
 import secrets
@@ -22,9 +22,12 @@ JobStatus = Literal["queued", "held", "ended", "lost", "gone"]
 
 
 class Standing(NamedTuple):
+    """A job's state in Redis, and how many events it has."""
+
     state: JobStatus
     events: int
-    silence: float = 0  # If its worker has just been missed, seconds since its last renewal.
+    # If its worker was just found to be lost, the seconds since that worker last renewed it.
+    silence: float = 0
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -33,18 +36,22 @@ class Entry(msgspec.Struct, array_like=True):
     id: str
     number: int  # From 1.
     holder: str
-    event: bytes = b""  # Empty where it was too large to push.
+    # Empty in a pushed entry whose event was too large. The gateway then reads it from the stream.
+    event: bytes = b""
 
 
 @dataclass(eq=False)
 class Lease:
+    """A worker's right to run a job and publish its events, for as long as it renews it."""
+
     id: str
     holder: str
     job: bytes
-    events: int  # How many have been numbered.
+    events: int  # How many events the job has, including those not yet sent to Redis.
     trace: dict[str, str]
-    marks: int  # Against it, for the workers that were lost while they held it.
-    first_step: float | None = None  # These two are times, and only kept if it has marks.
+    marks: int  # Blame for the workers that were lost while they held this job. See `scripts`.
+    # The times of its first and last step here. They are noted only if it has marks.
+    first_step: float | None = None
     last_step: float = 0
 
     def note_step(self, now: float) -> None:
@@ -64,7 +71,7 @@ _ENTRY = msgspec.msgpack.Decoder(Entry)
 
 
 class Records:
-    """As one process sees them."""
+    """The operations on jobs' records, for one gateway or worker."""
 
     def __init__(self, redis: ArqRedis, presence: Presence) -> None:
         self._redis, self._presence, script = redis, presence, redis.register_script
@@ -76,12 +83,16 @@ class Records:
         self._append = script(scripts.APPEND)
 
     async def create(self, order: Order, job: bytes) -> None:
-        """Record an encoded job and queue it, if the limits allow. Its events are sent here."""
+        """Record an encoded job and queue it, if the limits allow.
+
+        Its events come to this process.
+        """
         caller = order.caller
-        # Bulk work leaves a quarter of the queue to the rest.
+        # Bulk jobs may fill only three quarters of the queue.
         most_waiting = order.most_waiting - order.most_waiting // 4 * order.bulk
         limits = most_waiting, caller.concurrency, caller.rate
-        prefix = order.prefix and order.prefix + order.pin  # Its holder must be able to take it.
+        # With the pin, so that the preferred worker is one that can take this job.
+        prefix = order.prefix and order.prefix + order.pin
         fields = (
             *("job", job, "pin", order.pin, "channel", self._presence.channel),
             *("live", int(order.live), "bulk", int(order.bulk), "call", queue.call(order.bulk)),
@@ -132,7 +143,7 @@ class Records:
         await self._pass_on(args=[lease.id, lease.holder, stage, tokens, int(spent * 1000)])
 
     async def note_alone(self, lease: Lease) -> None:
-        """From now on, the job is to blame if this worker is lost."""
+        """Note that the job now runs alone, so it is to blame if this worker is lost."""
         await self._note(args=[lease.id, lease.holder, "alone", lease.holder])
 
     async def clear_marks(self, lease: Lease) -> None:
@@ -157,7 +168,7 @@ def _kind(event: Event) -> str:
 
 
 def busy(refusal: tuple[bytes, int], caller: Caller) -> BusyError:
-    """A script refuses with the limit's name and the milliseconds to wait."""
+    """The error for a script's refusal, which is a limit's name and the milliseconds to wait."""
     limit, seconds = refusal[0], max(math.ceil(refusal[1] / 1000), 1)
     if limit == b"queue":
         return BusyError(Code.QUEUE_FULL, "The queue is full (--max-queue). Try again.", seconds)

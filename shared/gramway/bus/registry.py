@@ -12,7 +12,7 @@ from gramway.errors import GramwayError, SetupError
 from gramway.protocol import WorkerInfo
 
 LIFETIME_MS = 5_000
-ROLL_CALL_MS = 600  # For so long after it has called the roll, a gateway counts as alive.
+ROLL_CALL_MS = 600  # A gateway counts as alive for this long after each `call_roll`.
 
 _INDEX = "gramway:workers"
 # A worker's key is also the name of its channel.
@@ -60,7 +60,7 @@ class Registry:
         fields = protocol.encode(worker), worker.model, protocol.encode(worker.fingerprint)
         arguments = self._presence.witness, *fields, worker.load.seconds_per_token
         if rival := await self._announce([_INDEX, key_of(worker)], arguments):
-            if not protocol.speaks(rival):
+            if not protocol.has_our_version(rival):
                 raise SetupError(
                     f"{worker.model} is served in another protocol version. Stop that first."
                 )
@@ -76,7 +76,7 @@ class Registry:
         )
 
     async def workers(self) -> list[WorkerInfo]:
-        """Those that this release can't read are left out."""
+        """The live workers, except those whose description this release can't decode."""
         found = []
         for data in await self._list([_INDEX], [self._presence.witness]):
             with suppress(GramwayError, msgspec.DecodeError):

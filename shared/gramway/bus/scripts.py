@@ -1,12 +1,14 @@
 """The Lua that keeps a job's record, its events and its place in a queue consistent.
 
-A record lives only while a gateway renews it. A worker holds it under a lease, and may append only
-while it does. All times are Redis's own. A job is also a member of two sorted sets, scored by when
-it would expire: its model's waiting jobs, until it is started, and its owner's open ones.
+A record lives only while a gateway renews it. A worker holds it under a lease, and may append
+events only while it does. All times come from Redis's clock. A job is also in two sorted sets,
+scored by when it would expire: its model's waiting jobs (until it starts), and its owner's open
+jobs.
 
-A job whose worker is lost is queued again, with marks against it. Many jobs share a worker, so one
-death says little. After two the job is a suspect, and runs alone. If that worker dies too, the job
-is given up. A worker that only falls silent counts half, since a job seldom causes that.
+A job whose worker is lost is queued again. It may be the job that killed the worker, so it gets
+*marks*. Many jobs share a worker, so one death proves little. After two deaths the job is a
+*suspect*, and runs alone. If that worker dies too, the job fails. A worker that only stops renewing
+counts as half a death, since a job seldom causes that.
 """
 
 from gramway.bus.preference import PREFERRING
@@ -15,13 +17,16 @@ from gramway.bus.queue import QUEUEING, SUSPECT, TRIAL_MS
 
 LIFETIME_MS = 15_000
 LEASE_MS = 3_000
-SILENCE, DEATH, SUSPICION, GUILT = 1, 2, 3, 6  # In marks.
-IDLE_FIRST_MS = 100  # For so long, a suspect is left to workers that have nothing to hand over.
+SILENCE, DEATH = 1, 2  # The marks for a worker that stops renewing, and for one that dies.
+SUSPICION, GUILT = 3, 6  # The marks at which a job runs alone, and at which it fails.
+IDLE_FIRST_MS = 100  # For this long, only an idle worker may take a suspect job.
 PREFLIGHT_WAIT_MS = 20  # The most that a job waits for its preferred worker to do its preflight.
-TURN_WAIT_MS = 1_000  # For how long a job that found a slot waits to be compiled on that worker.
-LARGEST_PUSH = 16_384  # Bytes. Of a larger event, the gateway is only told.
+# How long a job that gave up a slot in order to compile stays reserved for the same worker.
+TURN_WAIT_MS = 1_000
+LARGEST_PUSH = 16_384  # Bytes. A larger event is announced to the gateway without its content.
 
-# Open jobs must end even when Redis is full, so only those that admit one lack this.
+# Open jobs must be able to end even when Redis is full, so only the scripts that admit a request go
+# without this flag.
 EVEN_IF_FULL = "#!lua flags=allow-oom"
 
 _PRELUDE = f"""{PRESENCE}{QUEUEING}{PREFERRING}
@@ -66,7 +71,8 @@ local function set_aside(id)
 end
 """
 
-# The rate is a bucket that holds a minute's requests, kept as the time at which it is full again.
+# The rate limit is a token bucket that holds one minute's requests. It is stored as the time at
+# which the bucket will be full again.
 _CHARGE = """
 if rate > 0 then
   local key = 'gramway:rate:' .. owner
@@ -76,7 +82,7 @@ if rate > 0 then
 end
 """
 
-# For a request that has no job yet. Run again with no limits, it renews the request's place.
+# Admits a request that has no job yet. Called again with no limits, it renews the request.
 ADMIT = f"""#!lua
 {_PRELUDE}
 local id, owner, most_open, rate = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
@@ -100,7 +106,8 @@ local worker, wait = holder_of(model, get(id, 'prefix'), math.huge)
 queue_for(id, 'preflight', false, worker, math.min(wait, {PREFLIGHT_WAIT_MS}))
 """
 
-# Takes a witness and ids, and gives each job's `Standing`.
+# Renews jobs for their gateway, and requeues those whose worker is lost. Takes a witness (see
+# `presence`) and job ids, and returns each job's `Standing`.
 KEEP = f"""{EVEN_IF_FULL}
 {_PRELUDE}
 local leases_count, has_died = take_stock(table.remove(ARGV, 1))
@@ -160,7 +167,8 @@ end
 return found
 """
 
-# A gateway that lost only its subscription still renews the key that bears its channel's name.
+# A job is an orphan if its gateway has died. A gateway that lost only its subscription is not dead:
+# it still renews a key with the same name as its channel.
 _ORPHANS = """
 local _, has_died = take_stock(table.remove(ARGV, 1))
 local function is_orphan(channel)
@@ -220,11 +228,14 @@ local current, ended, stage = get(ARGV[1], 'holder', 'ended', 'stage')
 if current == ARGV[2] and not ended then queue_for(ARGV[1], stage, true) end
 """
 
-# The worker that has prepared a job is preferred for as long as that took, unless the one that
-# holds its prefix would save more. A job that has had a slot doesn't queue for one a second time.
+# Moves a job to the compile queue or the decode queue.
 #
-# If it left that slot for want of a turn to compile, it waits for a turn on the same worker. Or a
-# full worker that has its constraint already would send it straight back, again and again.
+# For decoding, the job is reserved for the worker that prepared it, for as long as preparing took,
+# unless the worker that has its prefix cached would save more time. A job that has already had a
+# slot goes to the front of the queue.
+#
+# A job that gave up a slot because it had no turn to compile waits for a turn on the same worker.
+# Otherwise a full worker that has the constraint cached would send it straight back, over and over.
 PASS_ON = f"""{EVEN_IF_FULL}
 {_PRELUDE}
 local id, holder, stage, tokens, spent = unpack(ARGV)
@@ -241,8 +252,8 @@ if wait <= tonumber(spent) then preferred, wait = worker, tonumber(spent) end
 queue_for(id, stage, had_slot, preferred, wait)
 """
 
-# An entry has its number for an id, so sending it twice appends it once. Each gateway is sent its
-# entries in one message, as a MessagePack array.
+# An event's number is its id in the stream, so a repeated call appends nothing twice. Each gateway
+# is pushed its events in one message, as a MessagePack array.
 APPEND = f"""{EVEN_IF_FULL}
 {_PRELUDE}
 local held, pushes = {{}}, {{}}

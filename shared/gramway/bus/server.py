@@ -21,13 +21,16 @@ from gramway.errors import Code, GramwayError
 from gramway.protocol import Event, Failed, Job, Load, Started, Step, WorkerInfo
 from gramway.telemetry import spans
 
-ANNOUNCE = 1.0
-RENEW = 0.25  # Also how soon a job that publishes nothing learns that it was withdrawn.
-# Seconds for which steps gather, so that a quick model doesn't wake Redis and a gateway for each.
+ANNOUNCE = 1.0  # Seconds between heartbeats.
+# Seconds between renewals of leases. A job that publishes nothing learns this soon that it was
+# withdrawn.
+RENEW = 0.25
+# Seconds for which steps are gathered, so that a quick model doesn't wake Redis and a gateway for
+# each.
 PACE = 0.04
-EAGER = 4  # A job's first events don't wait, and nor does its last.
-# A job that kills workers does so again as soon as it is back where it was. So one that has
-# published steps for this many seconds is not what killed its earlier workers.
+EAGER = 4  # This many of a job's first events are sent at once, as is its last.
+# A job that kills workers does so again as soon as it is back where it was. So a job that has
+# published steps for this many seconds is innocent, and its marks are cleared.
 PROOF = 1.0
 
 _UNFORESEEN = Failed(Code.INTERNAL_ERROR, "The worker failed. See its log.")
@@ -48,8 +51,9 @@ class Server:
         self._presence = presence = Presence(self._redis, key_of(worker))
         self._records = Records(self._redis, presence)
         self._registry = Registry(self._redis, presence)
-        self.listed = asyncio.Event()  # It stays set.
-        self._suspect: Lease | None = None  # While there is one, it runs alone.
+        self.listed = asyncio.Event()  # Set once the worker is in the registry, and never cleared.
+        # A job that may have killed other workers. While it is here, no other job runs.
+        self._suspect: Lease | None = None
         self._draining, self._reachable = False, True
         self._held: dict[Lease, asyncio.Task[None]] = {}
         self._outbox: list[tuple[Lease, int, Event, asyncio.Future[None]]] = []
@@ -63,10 +67,11 @@ class Server:
     async def serve(
         self, handlers: Mapping[Stage, Handler], stop: asyncio.Event, drain: float
     ) -> None:
-        """Run handlers. One is cancelled when its job is withdrawn, or is another worker's.
+        """Run a handler for each job. It is cancelled if the job is withdrawn or its lease is lost.
 
-        After `stop`, it takes no more, and hands over what doesn't end within `drain` seconds.
-        Raises a `SetupError` if the name is served by workers with another fingerprint.
+        After `stop`, no more jobs are taken, and those that don't end within `drain` seconds go
+        back to the queue. Raises a `SetupError` if the name is served by workers with another
+        fingerprint.
         """
         self._consumers = {stage: self._consumer(stage, each) for stage, each in handlers.items()}
         try:
@@ -90,7 +95,7 @@ class Server:
         self._consumers[stage].bell.set()
 
     async def still_queued(self, ids: Sequence[str]) -> set[str]:
-        return await _persist(partial(self._records.queued, ids))
+        return await _retry(partial(self._records.queued, ids))
 
     def publish(self, lease: Lease, event: Event) -> asyncio.Future[None]:
         """Append an event after those before it. The future is done once Redis has it."""
@@ -108,14 +113,16 @@ class Server:
     async def pass_on(self, lease: Lease, stage: Stage, tokens: int = 0, spent: float = 0) -> None:
         """Queue a job for another stage. Its prompt's `tokens` took `spent` seconds to prepare."""
         self._held.pop(lease, None)
-        with suppress(*FAULTS):  # Then the lease lapses.
+        # If this fails, the lease lapses and the gateway queues the job again.
+        with suppress(*FAULTS):
             await self._records.pass_on(lease, stage, tokens, spent)
 
     async def steps(self, lease: Lease) -> list[Step]:
-        """Those that earlier workers published. Call it before publishing any event."""
+        """The steps that earlier workers published. Call it before publishing any event."""
         events: list[Event] = []
-        while len(events) < lease.events > 1:
-            entries = await _persist(partial(self._records.read, lease.id, len(events)))
+        may_have_steps = lease.events > 1  # The first event is `Accepted`.
+        while may_have_steps and len(events) < lease.events:
+            entries = await _retry(partial(self._records.read, lease.id, len(events)))
             if not entries or entries[-1].number != len(events) + len(entries):
                 raise LOST.error()
             events += (protocol.decode(entry.event, protocol.EVENTS) for entry in entries)
@@ -149,7 +156,8 @@ class Server:
         for lease in leases:
             if task := self._held.pop(lease, None):
                 task.cancel()
-        with suppress(*FAULTS):  # Then the leases lapse.
+        # If this fails, the leases lapse and the gateways queue the jobs again.
+        with suppress(*FAULTS):
             await asyncio.gather(*map(self._records.hand_over, leases))
 
     async def _take(self, handler: Handler, entry: str) -> None:
@@ -166,16 +174,16 @@ class Server:
         finally:
             task.cancel()
             self._held.pop(lease, None)
-            self._end_trial(lease)
+            self._end_isolation(lease)
 
     async def _isolate(self, suspect: Lease) -> None:
         log.warning("This job may have killed workers, so it runs alone")
         await self._hand_over(*(lease for lease in self._held if lease is not suspect))
         while self._load().slots:  # noqa: ASYNC110 (the engine's pass can't be interrupted)
             await asyncio.sleep(0.01)
-        await _persist(partial(self._records.note_alone, suspect))
+        await _retry(partial(self._records.note_alone, suspect))
 
-    def _end_trial(self, lease: Lease) -> None:
+    def _end_isolation(self, lease: Lease) -> None:
         if self._suspect is lease:
             self._suspect = None
             for stage in self._consumers:
@@ -207,7 +215,7 @@ class Server:
             await asyncio.sleep(ANNOUNCE)
 
     async def _subscribed(self) -> None:
-        """A worker that is listed before it has subscribed would look dead."""
+        """Wait for the worker's subscription. If it were listed without one, it would look dead."""
         if not self._presence.subscribed.is_set():
             await self._redis.ping()  # If Redis is out of reach, this says why.
             await asyncio.wait_for(self._presence.subscribed.wait(), TIMEOUT)
@@ -221,7 +229,7 @@ class Server:
                     for lease in leases:
                         if lease.marks and lease.seconds_of_steps > PROOF:
                             await self._records.clear_marks(lease)
-                            self._end_trial(lease)
+                            self._end_isolation(lease)
 
     async def _publish(self) -> None:
         while True:
@@ -229,7 +237,7 @@ class Server:
             self._due.clear()
             batch, self._outbox = self._outbox, []
             if batch:
-                held = await _persist(partial(self._records.append, [each[:3] for each in batch]))
+                held = await _retry(partial(self._records.append, [each[:3] for each in batch]))
                 self._stop_unheld([lease for lease, *_ in batch], held)
             for *_, sent in batch:
                 if not sent.done():
@@ -241,7 +249,7 @@ class Server:
                 self._held[lease].cancel()
 
 
-async def _persist(command: Callable[[], Awaitable[T]]) -> T:
+async def _retry(command: Callable[[], Awaitable[T]]) -> T:
     """Try until Redis answers."""
     while True:
         with suppress(*FAULTS):

@@ -1,14 +1,14 @@
-"""Stored responses, in the API's own shapes.
+"""Stored responses of the Responses API, in the API's own JSON shapes.
 
-Format 2 differs in two ways from format 1, which `logs` describes.
+They are written in format 2, which differs in two ways from format 1 (see `logs`).
 
-The input is a hash of its own, of `items` and perhaps `previous`, the key of an earlier input
-whose items come first. So a conversation is stored once. The ledger keeps an input for as long as
-its own response or a later input needs it.
+First, the input is a separate hash. It has `items`, and perhaps `previous`, the key of an earlier
+input whose items come first. So each turn of a conversation is stored once. The ledger keeps an
+input for as long as its own response or a later input needs it.
 
-The events repeat the response's text many times. So once the record is closed, `packed` replaces
-both the list and `response`, and `count` says how many events there are. It is in the xz format,
-with the response on the first line and an event on each later one.
+Second, a closed record is compressed, since its events repeat the response's text many times.
+`packed` then replaces both the list of events and `response`, and `count` is the number of events.
+`packed` is in the xz format, with the response on the first line and one event on each later line.
 """
 
 import asyncio
@@ -29,7 +29,8 @@ FORMAT = 2
 _SECRET = "gramway:replay-key"
 _LARGEST_WINDOW = 4 << 20  # Bytes. Compressing takes about eight times as much memory.
 
-# Until it is packed, the response is in the record and in up to four events. That much is reserved.
+# Until the record is packed, the response's text is in it once and in up to four events. So five
+# times its size is reserved.
 _CREATE = f"""
 local input, previous = KEYS[3], KEYS[4]
 local lifetime, items, response = unpack(ARGV, 1, 3)
@@ -46,7 +47,7 @@ redis.call('EXPIRE', record, lifetime)
 account(input)
 return 1
 """
-# A page of inputs, from KEYS[1] back, and the key of the one before them.
+# Follows the chain of inputs back from KEYS[1]. Returns a page of them, and the key to go on from.
 _INPUTS = f"""
 local found, key = {{}}, KEYS[1]
 while key ~= '' and #found < {PAGE} do
@@ -78,9 +79,10 @@ class Store(Logs):
         self._replace_with_packed = self._script(_PACK)
 
     async def create(self, id: str, items: bytes, response: bytes, after: str = "") -> bool:
-        """Its input is that of the response `after`, if one is named, and then `items`.
+        """Store a new response.
 
-        False, with nothing written, if that input has gone or is in format 1.
+        Its input is the input of the response `after`, if any, then `items`. Returns False, and
+        writes nothing, if that earlier input has gone or is in format 1.
         """
         keys = [*self._keys(id), *(self._input_key(each) for each in (id, after) if each)]
         return bool(await self._ledger.add(self._create, keys, [self._lifetime, items, response]))
@@ -97,7 +99,7 @@ class Store(Logs):
     ) -> bool:
         was_open = await super().append(id, first, events, response, closes=closes, holder=holder)
         if closes:
-            with suppress(GramwayError):  # Then it takes more room, and reads the same.
+            with suppress(GramwayError):  # An unpacked record takes more room, but reads the same.
                 await self._pack(id)
         return was_open
 
@@ -109,7 +111,10 @@ class Store(Logs):
         return found
 
     async def events_between(self, id: str, first: int, end: int) -> AsyncIterator[bytes]:
-        """The record may be packed at any moment, so what the list lacks is looked for there."""
+        """Yield events by number.
+
+        The record may be packed meanwhile, so the rest are read from there.
+        """
         while first < end and (page := (await self.events(id, first))[: end - first]):
             first += len(page)
             for event in page:
@@ -154,7 +159,7 @@ class Store(Logs):
 
 
 def _packed(lines: list[bytes]) -> bytes:
-    """zlib would not do: it finds no repeat that is over 32 kB away."""
+    """Compress with xz. zlib would not do, since it finds no repeat that is over 32 kB away."""
     text = b"\n".join(lines)
     window = min(max(len(text), 4096), _LARGEST_WINDOW)
     quick = {"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": window}
@@ -162,7 +167,7 @@ def _packed(lines: list[bytes]) -> bytes:
 
 
 def _lines(packed: bytes) -> Iterator[bytes]:
-    """It unpacks only as far as it is read."""
+    """Yield the packed lines, decompressing only as far as they are read."""
     with lzma.open(io.BytesIO(packed)) as file:
         for line in file:
             yield line.removesuffix(b"\n")

@@ -1,7 +1,8 @@
 """A submitted job, as its gateway follows it.
 
-Events are pushed as they happen, and a page of them is held. What doesn't fit, or was lost on the
-way, stays in Redis until it is asked for. So a slow reader costs its gateway no more memory.
+Redis pushes events as they happen, and the ticket buffers a few. An event that doesn't fit the
+buffer, or whose push was lost, is read from the job's stream when it is needed. So a slow reader
+costs its gateway no more memory.
 """
 
 import asyncio
@@ -23,14 +24,16 @@ class Ticket:
     def __init__(self, records: Records, order: Order, watcher: Watcher | None) -> None:
         self.id, self.model, self.pin = order.id, order.model, order.pin
         self.deadline = time.monotonic() + order.seconds
-        self.made = False  # Whether Redis has its record.
+        self.made = False  # Whether its record has been created in Redis.
         self.origin: Origin | None = None
-        self.fate: Failed | None = None  # Why no more events will come.
+        # Set when the gateway ends the job. The reader gets it after the buffered events.
+        self.fate: Failed | None = None
         self.state: JobStatus = "held"  # As last seen, unless an event has come since.
         self.served = time.monotonic()  # When it last had a worker that could take it.
         self._records, self._watcher = records, watcher
         self._page: deque[Event] = deque()
-        self._taken = self._known = 0  # How many events it has taken, and knows to exist.
+        # How many events have been read from Redis, and how many are known to exist.
+        self._taken = self._known = 0
         self._holder = ""
         self._news = asyncio.Event()
 
@@ -57,7 +60,7 @@ class Ticket:
         self._news.set()
 
     def observe(self, standing: Standing) -> None:
-        """What Redis said of it. An event may have overtaken that."""
+        """Take in the job's state from Redis, unless a newer event has already arrived."""
         if standing.silence and self._watcher:
             self._watcher.lapsed(standing.silence)
         if standing.events >= self._known:
@@ -72,7 +75,10 @@ class Ticket:
         self._news.set()
 
     async def _catch_up(self) -> bool:
-        """Returns False if Redis can't be read now."""
+        """Read the missing events from the job's stream.
+
+        Returns False if Redis can't be read now.
+        """
         with suppress(*FAULTS):
             known = self._known
             for entry in await self._records.read(self.id, self._taken):
@@ -89,7 +95,8 @@ class Ticket:
             event = protocol.decode(entry.event, protocol.EVENTS)
         except GramwayError as error:
             event = Failed.of(error)
-        # A replica that took over may have lacked the last events, which were then made anew.
+        # A new holder begins with `Started`. If one doesn't, Redis failed over to a replica that
+        # lacked the last events, and they were generated again, perhaps differently.
         if entry.holder != self._holder and self._taken and isinstance(event, Step | Finished):
             event = LOST
         self._taken, self._holder = entry.number, entry.holder
