@@ -19,13 +19,14 @@ CPU_BATCH, GPU_BATCH = 64, 512
 
 @dataclass(frozen=True)
 class Chunk:
-    """Tokens to append to a slot. They are all text, or all of one tile of an image."""
+    """Tokens to append to a slot in one pass. Either all are text, or all are of one image tile."""
 
     slot: int
     start: int  # How many tokens the slot holds already.
     tokens: Sequence[int]
-    rows: Sequence[int] = ()  # The indices of those whose logits are wanted, in order.
-    media: Media | None = None  # If so, the tokens' values mean nothing, and no row is wanted.
+    rows: Sequence[int] = ()  # The indices in `tokens` of those whose logits are wanted, in order.
+    # For a tile, its embeddings. Then only the number of `tokens` matters, and `rows` is empty.
+    media: Media | None = None
 
 
 @dataclass(frozen=True)
@@ -36,16 +37,18 @@ class BackendOptions:
     context: int | None = None
     threads: int | None = None
     gpu_layers: int = -1
-    mtp: bool = False  # Whether to load the model's next-token layers.
-    draft_model: str | None = None  # It is loaded apart. The backend only leaves room for it.
+    mtp: bool = False  # Whether to load the model's multi-token prediction (MTP) layers.
+    # The backend doesn't load the draft model here. It only leaves memory free for it.
+    draft_model: str | None = None
     kv_tokens: int | None = None
     kv_type: str | None = None
     kv_layout: str | None = None
     cpu_moe: bool = False
     tensor_split: tuple[float, ...] | None = None
-    share_gpu: bool = False  # Whether to keep to the sizes that a CPU would get.
+    # Whether to use the CPU's modest default sizes, rather than fill the GPU's memory.
+    share_gpu: bool = False
     text_only: bool = False  # Whether to leave out the model's image encoder.
-    chat_template: str | None = None  # The source of one that replaces the model's.
+    chat_template: str | None = None  # Jinja source that replaces the model's own template.
 
     def __post_init__(self) -> None:
         if self.kv_tokens and self.kv_tokens < (self.context or 0):
@@ -60,7 +63,7 @@ class BackendOptions:
             )
 
     def check_for_decisions(self) -> None:
-        """Refuse what a model with a joint head has no use for."""
+        """Refuse the flags that don't apply to a decision model (see `decisions.joint`)."""
         reason = "doesn't apply to a decision model, which keeps no KV cache."
         self.refuse("kv_tokens", "kv_type", "kv_layout", reason=reason)
         self.refuse("chat_template", reason="doesn't apply to a decision model, which can't chat.")
@@ -77,14 +80,20 @@ class Capabilities:
     slots: int
     context: int  # The most tokens in one slot.
     kv_tokens: int  # Tokens in all slots together, which is at least `context`.
-    batch: int  # The most tokens in one pass, beside a tile that must be fed whole.
-    truncates: bool  # Whether a slot can be cut back to any length, as a rule.
-    cuts_restored: bool  # Whether that still holds of a state that was saved and restored.
-    rollback: int = 0  # If it doesn't: the longest chunk that can be cut into before the next pass.
+    batch: int  # The most tokens in one pass. An image tile that must be fed whole may exceed it.
+    # Whether a slot can normally be truncated to any length. A recurrent model's can't.
+    truncates: bool
+    # Whether a slot can also be truncated after its state was saved and restored.
+    cuts_restored: bool
+    # If `truncates` is False: the longest chunk that can be partly undone, just after its pass.
+    rollback: int = 0
 
     @property
     def drafting(self) -> int:
-        """The longest chunk that may hold a draft."""
+        """The longest chunk that may include a draft.
+
+        A wrong guess must be undone, hence the limit.
+        """
         return self.batch if self.truncates else self.rollback
 
 
@@ -92,15 +101,18 @@ class Capabilities:
 class Description:
     backend: str
     weights: str  # A hash of their content, which callers may pin.
-    summary: str  # These three are what the operator is told.
+    summary: str  # `summary`, `device` and `warnings` are shown to the operator.
     device: str
     warnings: tuple[str, ...] = ()
-    runtime: str = ""  # Its version and its settings, on which a saved state's format depends.
-    # For decisions, from the model's metadata: by group, as in "choice.3_5", or by type.
+    # The runtime's version and settings, which decide the format of a saved state.
+    runtime: str = ""
+    # Temperatures for decisions, from the model's metadata. A key is a question type, or a group
+    # such as "choice.3_5" (see `calibration.group`).
     temperatures: Mapping[str, float] = field(default_factory=dict)
-    kv_cache: str = ""  # Its type and layout. These two are for the operator as well.
-    memory: tuple[str, ...] = ()  # For each device, what each part takes.
-    sampling: SamplingDefaults = field(default_factory=SamplingDefaults)  # Its makers'.
+    kv_cache: str = ""  # The KV cache's data type and layout, for the operator.
+    memory: tuple[str, ...] = ()  # For each device, a line that says what takes up its memory.
+    # The values that the model's authors recommend.
+    sampling: SamplingDefaults = field(default_factory=SamplingDefaults)
 
 
 def do_nothing() -> None:
@@ -111,30 +123,37 @@ class Drafter(Protocol):
     """Something cheaper than the model that guesses what it will write."""
 
     def predict(self, runs: Mapping[int, Sequence[int]]) -> dict[int, Row]:
-        """By slot, the logits of the token after each run. One is left out while it catches up."""
+        """Given each slot's tokens so far, return the logits of the next token, by slot.
+
+        A slot is missing from the result while the drafter is still reading its earlier tokens.
+        """
 
 
 class Backend(Protocol):
-    """A model with numbered slots, each holding the state of one run of tokens.
+    """A model with numbered slots. Each slot holds the KV cache of one sequence of tokens.
 
-    Only the engine's thread calls its methods. Every length counts tokens. Where an image gives
-    tokens other positions than their indices, the backend keeps track of that, in saved states too.
+    Only the engine's thread calls its methods. Every length counts tokens. In some models an image
+    makes later tokens' positions differ from their indices. The backend keeps track of that, in
+    saved states too.
     """
 
     vocabulary: Vocabulary
     chat_template: str  # Empty for a base model.
     capabilities: Capabilities
     description: Description
-    drafter: Drafter | None  # The model's own next-token layers.
+    drafter: Drafter | None  # The model's own multi-token prediction layers, if they are loaded.
     vision: Vision | None  # None if it reads only text.
 
     def forward(
         self, chunks: Sequence[Chunk], meanwhile: Callable[[], None] = do_nothing
     ) -> list[list[Row]]:
-        """Run one pass. Returns each chunk's wanted rows, which are good until the next pass.
+        """Run one forward pass, and return the rows of logits that each chunk asked for.
 
-        It calls `meanwhile` just before it blocks on the computation. That starts the engine's
-        other work, which would delay the pass if it began while the pass still needed Python.
+        The rows are valid until the next pass.
+
+        The backend calls `meanwhile` just before it blocks on the computation. That starts the
+        engine's other work, which would compete for the GIL if it began while the pass still needed
+        Python.
         """
 
     def truncate(self, slot: int, length: int) -> int:
@@ -150,7 +169,7 @@ class Backend(Protocol):
         """About how many bytes `save` would return. It copies nothing."""
 
     def save(self, slot: int) -> SavedState:
-        """A copy of a slot's state, which is good for the same weights on the same backend."""
+        """Copy a slot's state. Only the same backend with the same weights can restore it."""
 
     def restore(self, slot: int, state: SavedState) -> None:
         """Make an empty slot hold what was saved."""

@@ -17,6 +17,7 @@ class CancelledWorkError(Exception):
 
 
 async def on_thread(function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    """Like `asyncio.to_thread`, but once the caller is cancelled, `stop_if_cancelled` raises."""
     _cancelled.set(cancelled := threading.Event())
     try:
         return await asyncio.to_thread(function, *arguments)

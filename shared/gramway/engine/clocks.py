@@ -8,11 +8,15 @@ from collections.abc import Callable
 
 Clock = Callable[[], float]
 
-_THREAD_BASIC_INFO = 3  # Mach's name for ten integers, of which the first four are two times.
+# Selects a Mach struct of ten integers, which begins with the user time and the system time.
+_THREAD_BASIC_INFO = 3
 
 
 def own_clock() -> Clock:
-    """The calling thread's CPU seconds. Any thread may read it, and gets 0 once that has ended."""
+    """A clock of the calling thread's CPU seconds.
+
+    Any thread may read the clock. It gives 0 once the measured thread has ended.
+    """
     return _mach_clock() if sys.platform == "darwin" else _posix_clock()
 
 

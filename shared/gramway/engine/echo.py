@@ -8,13 +8,16 @@ from gramway.engine.scheduling.task import Feed, Task, Tasks
 from gramway.engine.vocabulary import Vocabulary
 from gramway.protocol import Delta, Generate, Logprob, Step
 
-# A row is as wide as the vocabulary, and other tasks wait while it is read. So a pass gives only
-# this many, however many tokens it has room for.
+# The most rows of logits to ask of one pass. Each row is as wide as the vocabulary, and other tasks
+# wait while it is read.
 MOST_ROWS = 128
 
 
 class Echo(Task):
-    """Once its `tasks` are done, its `step` is whole. It can use no cached prefix."""
+    """Scores a prompt's own tokens. Run `tasks()` on the engine, and then call `step()`.
+
+    It needs the logits of every token, so it can't use a cached prefix.
+    """
 
     def __init__(self, job: Generate, prompt: list[int], vocabulary: Vocabulary) -> None:
         super().__init__(prompt[:1], job.owner)

@@ -1,4 +1,8 @@
-"""What a row of logits says about the token that was drawn from it, for the jobs that ask."""
+"""Compute a sampled token's log-probability and odds, for jobs that ask for them.
+
+A quick mask may hold tokens that the exact grammar refuses. Those are first removed from among the
+likeliest tokens, or they would distort the probabilities.
+"""
 
 from math import exp, inf
 
@@ -9,34 +13,37 @@ from gramway.engine.reply.reply import Reply
 from gramway.engine.reply.transcript import Evidence
 from gramway.protocol import Generate, Logprob, Odds
 
-EXAMINED = 32  # Of the likeliest tokens, so many must be allowed for a log-probability to be good.
-RIVALS = 8  # The most other tokens that the odds list,
-FAINT = 7.0  # and how far below the best one's their logits may be: about a thousandth as likely.
-ROUNDS = 3  # Of taking refused tokens out, before the exact grammar's slow mask is asked for.
+# How many of the likeliest tokens are checked against the exact grammar, for a log-probability.
+CHECKED_TOKENS = 32
+MOST_RIVALS = 8  # The most other tokens that `Odds` lists.
+# A token whose logit is further below the best is not listed. It is under a thousandth as likely.
+RIVAL_DEPTH = 7.0
+# After this many rounds of removing refused tokens, the slow exact mask is computed instead.
+QUICK_ROUNDS = 3
 
 
-def weigh(job: Generate, reply: Reply, row: Row, token: int) -> Evidence | None:
+def for_sampled(job: Generate, reply: Reply, row: Row, token: int) -> Evidence | None:
     logprob = None if job.top_logprobs is None else _logprob(reply, row, token, job.top_logprobs)
     odds = _odds(reply, row, token) if job.confidence and reply.masked else None
     return Evidence(logprob, odds) if logprob or odds else None
 
 
-def certain(job: Generate, piece: bytes) -> Evidence | None:
-    """For a forced token."""
+def for_forced(job: Generate, piece: bytes) -> Evidence | None:
+    """A forced token had no alternative, so its log-probability is 0."""
     if job.top_logprobs is None:
         return None
     return Evidence(Logprob(piece, 0.0, (Logprob(piece, 0.0),)[: job.top_logprobs], forced=True))
 
 
 def _logprob(reply: Reply, row: Row, token: int, count: int) -> Logprob:
-    mask, best = _allowed(reply, row, EXAMINED if reply.masked else count)
+    mask, best = _allowed(reply, row, CHECKED_TOKENS if reply.masked else count)
     scores, pieces = masked_logprobs(row, mask), reply.vocabulary.pieces
     top = tuple(Logprob(pieces[each], float(scores[each])) for each in best[:count])
     return Logprob(pieces[token], float(scores[token]), top)
 
 
 def _odds(reply: Reply, row: Row, token: int) -> Odds:
-    mask, best = _allowed(reply, row, RIVALS, FAINT)
+    mask, best = _allowed(reply, row, MOST_RIVALS, RIVAL_DEPTH)
     allowed, everything = log_mass(row, mask), log_mass(row, None)
     with row.lock:
         shares = {each: min(exp(row.logits.item(each) - allowed), 1.0) for each in (token, *best)}
@@ -46,11 +53,11 @@ def _odds(reply: Reply, row: Row, token: int) -> Odds:
 def _allowed(
     reply: Reply, row: Row, count: int, depth: float = inf
 ) -> tuple[Mask | None, list[int]]:
-    """A mask whose likeliest tokens may all really come next, and those tokens."""
+    """Return the mask and its `count` likeliest tokens, after removing any that are refused."""
     mask, rounds = reply.mask(), 0
     while True:
         best = likeliest(row, mask, count, depth)
         if not mask or not (refused := [each for each in best if not reply.allows(each)]):
             return mask, best
         rounds += 1
-        mask = reply.exact_mask() if rounds == ROUNDS else mask.without(refused)
+        mask = reply.exact_mask() if rounds == QUICK_ROUNDS else mask.without(refused)

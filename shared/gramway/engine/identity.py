@@ -1,4 +1,4 @@
-"""A model's two identities: its fingerprint, and the hash of its weights."""
+"""Hashes that identify a model: of its vocabulary and template, and of its weights."""
 
 import hashlib
 import sys
@@ -14,13 +14,13 @@ from gramway.protocol import Fingerprint, Option, Question
 
 
 def fingerprint(backend: Backend) -> Fingerprint:
-    # Formats differ in a template's line ends.
+    # GGUF files and Hugging Face folders may differ in a template's line endings.
     lines = backend.chat_template.strip().splitlines()
     return Fingerprint(_pieces(backend.vocabulary), digest(lines))
 
 
 def joint_fingerprint(head: JointHead) -> Fingerprint:
-    """Backends spell this template differently, so it is known by the prompt that it gives."""
+    """The template's source differs between backends, so hash a prompt that it renders instead."""
     options = (Option("true"), Option("false", b'{"b": 1, "a": ["c"]}'))
     questions = [Question("q", type, b'"Is it?"', options) for type in TYPES]
     prompt = JointTemplate(head.template, head.vocabulary).render(b"[1]", questions, sys.maxsize)
@@ -44,5 +44,5 @@ def digest(value: object) -> str:
 
 
 def _pieces(vocabulary: Vocabulary) -> str:
-    """Formats differ in how far they pad the vocabulary."""
+    """Hash the vocabulary without its padding, whose length differs between model formats."""
     return digest({token: piece for token, piece in enumerate(vocabulary.pieces) if piece})

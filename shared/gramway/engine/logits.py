@@ -1,7 +1,7 @@
-"""A row of logits, read where the backend left it.
+"""A row of logits, one for each token of the vocabulary, read without copying it.
 
-A row is made of blocks of `BLOCK` tokens, and the largest logit of a block is its peak. One sweep
-finds the peaks, and then only the few blocks with high peaks have to be read again.
+A row is divided into blocks of `BLOCK` tokens, and a block's largest logit is its *peak*. One sweep
+over the row finds the peaks. Sampling then reads only the few blocks with high peaks.
 """
 
 import threading
@@ -20,7 +20,7 @@ class Row:
     def __init__(self, logits: Logits, peaks: Logits | None = None) -> None:
         """`logits` may be a view of the backend's own memory, which its next pass overwrites.
 
-        A backend whose device can find the peaks gives them, and the host never sweeps the row.
+        A backend that can compute `peaks` on its device passes them, which saves the sweep.
         """
         self.logits, self.peaks = logits, peaks
         self.lock = threading.Lock()  # Hold it to read `logits` off the engine's thread.

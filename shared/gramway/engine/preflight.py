@@ -1,6 +1,7 @@
-"""All that can refuse a job: rendering, counting and compiling. None of it needs a slot.
+"""Preflight: render a job's prompt, count its tokens and compile its constraint.
 
-A refusal's `param` is the job's field that is at fault. Each API has its own name for that.
+Everything that can refuse a job happens here, before the job needs a slot. A refusal's `param`
+names the field of the job that is at fault, and each API translates it into its own field name.
 """
 
 import time
@@ -44,21 +45,21 @@ class Preflight:
         check_ids([*job.sampling.logit_bias], self._vocabulary, "logit_bias")
         context = min(self._context, job.context or self._context)
         floor = sum(1 + self._vocabulary.fewest_tokens(turn.text) for turn in job.turns)
-        _fit(floor, context, "at least ")
+        _require_fit(floor, context, "at least ")
         if isinstance(job.prompt, tuple):
-            _fit(len(job.prompt), context)
+            _require_fit(len(job.prompt), context)
         parts = self._render(job)
         text = "".join(part for part in parts if isinstance(part, str))
-        _fit(self._vocabulary.fewest_tokens(text), context, "at least ")
+        _require_fit(self._vocabulary.fewest_tokens(text), context, "at least ")
         prompt = tokenize(parts, self._vocabulary, self._vision)
         if not (length := len(prompt.tokens)):
             raise GramwayError(Code.INVALID_REQUEST, "The prompt is empty.", "turns")
         if prompt.tokens[-1] < 0:
             message = "The prompt can't end in an image, since the model goes on from text."
             raise GramwayError(Code.INVALID_REQUEST, message, "turns")
-        _fit(length, context, advice=prompt.advice_on_images)
+        _require_fit(length, context, advice=prompt.advice_on_images)
         form, compilation = self._compile(job, prompt.tokens)
-        form = _as_lowered(form)
+        form = _with_compiled_tools(form)
         limit = min(context - length, job.max_tokens or context)
         unmasked = (pointer for mask in form.masks for pointer in mask.lowered.checked_at_end)
         unknown = (pointer for mask in form.masks for pointer in mask.lowered.unknown_rules)
@@ -69,11 +70,11 @@ class Preflight:
         return Prepared(sequences, accepted)
 
     def count(self, job: Generate) -> int:
-        """The prompt's tokens, whether or not they fit."""
+        """How many tokens the job's prompt has, whether or not they fit the context."""
         return len(self.tokens(job))
 
     def tokens(self, job: Generate) -> list[int]:
-        """Those of a job's prompt. An image's are negative."""
+        """The tokens of the job's prompt. An image's tokens are negative."""
         return tokenize(self._render(job), self._vocabulary, self._vision).tokens
 
     def _compile(self, job: Generate, prompt: list[int]) -> tuple[Form, Compilation | None]:
@@ -109,8 +110,8 @@ def _check_continuable(job: Generate) -> None:
         raise GramwayError(Code.INVALID_REQUEST, message, "turns")
 
 
-def _as_lowered(form: Form) -> Form:
-    """Calls are validated by the schemas that their mask was made from, which may be looser."""
+def _with_compiled_tools(form: Form) -> Form:
+    """Validate calls against the schemas that were compiled, which may be looser than the given."""
     if not form.calls:
         return form
     lowered = form.calls.compiled.lowered
@@ -119,11 +120,11 @@ def _as_lowered(form: Form) -> Form:
     return replace(form, calls=replace(form.calls, calls=calls))
 
 
-def _fit(tokens: int, context: int, qualifier: str = "", advice: str = "") -> None:
+def _require_fit(tokens: int, context: int, qualifier: str = "", advice: str = "") -> None:
     if tokens >= context:
         raise GramwayError(
             Code.CONTEXT_LENGTH_EXCEEDED,
-            # Clients know an overflow by these words, and some read the numbers.
+            # Clients recognise an overflow by these words, and some parse the numbers.
             f"This model's maximum context length is {context} tokens, and the prompt is too "
             f"long: {qualifier}{tokens} tokens > {context - 1} maximum, which leaves no room for "
             f"an answer. Shorten it, or raise --context.{advice}",

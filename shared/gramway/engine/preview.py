@@ -19,6 +19,7 @@ class Preview:
     file: str  # What would be loaded, in words for the operator.
     vocabulary: Vocabulary
     chat_template: str  # Empty if it has none.
-    sampling: SamplingDefaults  # Its makers'.
-    # It raises what would stop a worker. Call it while the preview is open.
+    sampling: SamplingDefaults  # The values that the model's authors recommend.
+    # Estimates the memory, and raises any error that would stop a worker from loading the model.
+    # Call it while the preview is open.
     needs: Callable[[], Needs]

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from gramway.engine.choosing.mask import Mask
 from gramway.engine.choosing.sampler import Sampler
 from gramway.engine.confidence.rater import Rater
-from gramway.engine.evidence import certain, weigh
+from gramway.engine.evidence import for_forced, for_sampled
 from gramway.engine.grammar.matcher import Matcher
 from gramway.engine.logits import Row
 from gramway.engine.prompt.tokens import Prompt
@@ -21,17 +21,21 @@ from gramway.engine.speculation.speculator import Proposers, Speculator, Start
 from gramway.errors import Code, GramwayError
 from gramway.protocol import FinishReason, Generate, Odds, Step
 
-REDRAWS = 32  # Tokens that may be refused before the exact grammar's own, slow mask is asked for.
-# Seconds between the steps of a reply that is not streamed. Another worker would go on from them.
+# After this many sampled tokens in a row are refused, the slow exact mask is computed instead.
+MOST_REDRAWS = 32
+# Seconds between the steps of a reply that is not streamed. They are only needed for failover.
 CHECKPOINT = 0.5
-# Text to continue is matched again as the reply starts, so its pieces count as masked tokens, up to
-# this many. With the default limits, that is as long as preflight had to match it.
-MOST_GIVEN = 40
+# When a reply continues the caller's text, that text is matched against the grammar again. Each of
+# its pieces adds one token to the time budget for masks, up to this many. With the default limits,
+# that gives the same time as preflight had for matching it.
+MOST_GIVEN_PIECES = 40
 
 _NO_DRAFT = Feed()
 
 
 class Sequence(Task):
+    """The task that generates one choice of a job."""
+
     def __init__(
         self,
         job: Generate,
@@ -42,40 +46,45 @@ class Sequence(Task):
         proposers: Proposers,
     ) -> None:
         super().__init__(list(prompt.tokens), job.owner)  # The reply's tokens follow the prompt's.
-        self._given_pieces = min(sum(len(mask.given) for mask in form.masks), MOST_GIVEN)
+        self._given_pieces = min(sum(len(mask.given) for mask in form.masks), MOST_GIVEN_PIECES)
         self.masked_tokens = self._given_pieces if form.masks else None
         self.grammar = "+".join(mask.digest for mask in form.masks)
         self.prompt, self.tiles = prompt
-        self.published: list[Step] = []  # By earlier workers. It goes on from these.
+        # Steps from earlier workers, which this one continues from.
+        self.published: list[Step] = []
         self.finish: FinishReason | None = None
         self.speculator = Speculator(job, proposers, self.tokens, form, self._guess)
-        self.answer = job.given  # These two are as far as it has reported.
+        # `answer` and `forced` cover only the tokens that have been reported.
+        self.answer = job.given
         self.forced: list[bool] = []  # For each token, whether it was forced.
         self._job, self._choice, self._limit, self._form = job, choice, limit, form
         self._vocabulary = form.vocabulary
         self._sampler = Sampler(job.sampling, choice, len(self.prompt))
-        self._unreported: list[bool] = []  # Like `forced`, for the tokens since.
+        # Like `forced`, for the tokens that are not yet reported.
+        self._unreported: list[bool] = []
         self._rater = Rater(job, form.vocabulary, form.find_options) if job.confidence else None
-        self._odds: list[Odds | None] = []  # Of those tokens, if it has a rater.
+        # For each unreported token, if the job asks for confidence.
+        self._odds: list[Odds | None] = []
         self._chosen = 0  # Tokens since the last forced one.
-        self._guesses: list[Guess] = []  # Those in the next pass.
-        self._next_step = 0.0  # When it is due.
-        self._ended = False  # Whether its last step is out.
+        self._guesses: list[Guess] = []  # The guesses in the next pass.
+        self._next_step = 0.0  # The time at which the next step is due.
+        self._ended = False  # Whether its last step has been reported.
 
     @property
     def stop_string(self) -> str | None:
-        """The one that ended it."""
+        """The stop string that ended the reply, if one did."""
         return self.reply.transcript.stop_string
 
     def run(self) -> Generator[Feed | Ask, list[Row], None]:
         self.reply = reply = Reply(self._form, self._rater)
         self._replay()
-        pending, fed, began = self._settle(), self.cached, False
+        pending, fed, began = self._write_forced(), self.cached, False
         had_ended = bool(self.published and self.finish and not self._unreported)
-        speculator, eager = self.speculator, bool(self._form.masks or self._form.stops)
+        speculator = self.speculator
+        reports_each_pass = bool(self._form.masks or self._form.stops)
         while not self.finish:
             self.first_row, self._guesses = len(self.tokens) - 1, []
-            self.report_due = eager or time.monotonic() >= self._next_step
+            self.report_due = reports_each_pass or time.monotonic() >= self._next_step
             if speculator.may_pay(self.batch_size):
                 unfed, room = len(self.tokens) - fed, self._limit - reply.length
                 self._guesses = yield from speculator.draft(
@@ -84,20 +93,22 @@ class Sequence(Task):
             if self.masked_tokens is not None:
                 self.masked_tokens = self._given_pieces + reply.length + speculator.tried
             rows = yield Feed([g.tokens for g in self._guesses]) if self._guesses else _NO_DRAFT
-            if not self.finish:  # Its report may have found a stop string.
+            if not self.finish:  # `report` ran during the pass, and may have found a stop string.
                 (pending, fed), began = self._verify(rows), True
         reply.end(whole=self.finish != "length")
-        if had_ended:  # Then the earlier worker has also released what it held back.
+        # The earlier worker has published all of the text, so there is nothing left to report.
+        if had_ended:
             self._skip_step()
             self._ended = True
 
     def report(self) -> Step | None:
         if self._ended:
             return None
-        self._read()
+        self._read_transcript()
         if self.finish and self._rater:
             self._rater.end(whole=self.finish != "length")
         if not self.finish:
+            # Compute the next masks now, while the model is busy. The matchers cache them.
             mask = self.reply.mask()
             searches_all = not self._sampler.adjusts and (not mask or mask.is_dense())
             self.needs_peaks = searches_all or self._job.confidence
@@ -107,7 +118,8 @@ class Sequence(Task):
             if not self._unreported or time.monotonic() < self._next_step:
                 return None
         step = self._step()
-        if not self._job.streamed and not all(step.forced):  # The first token is timed.
+        # The first sampled token is never delayed, because its time is measured.
+        if not self._job.streamed and not all(step.forced):
             self._next_step = time.monotonic() + CHECKPOINT
         self._ended = self.finish is not None
         if self._ended and self.speculator.recall:
@@ -118,7 +130,7 @@ class Sequence(Task):
         return step
 
     def _replay(self) -> None:
-        """Take the tokens that earlier workers published, and drop the text that they release."""
+        """Catch up on earlier workers' tokens, without sending their text again."""
         for step in self.published:
             for token, forced, odds in zip_longest(step.tokens, step.forced, step.odds):
                 self._commit(token, Evidence(odds=odds), forced=forced)
@@ -127,20 +139,20 @@ class Sequence(Task):
             self.reply.transcript.withheld = list(self.published[-1].withheld)
 
     def _skip_step(self) -> None:
-        self._read()
+        self._read_transcript()
         self._step()
 
     def _verify(self, rows: list[Row]) -> tuple[int | None, int]:
-        """Draw from the row after the last token, and from the row after each confirmed guess.
+        """Sample from the row after the last token, and from the row after each correct guess.
 
-        Returns what `_settle` does, and how many tokens the slot now holds rightly.
+        Returns the result of `_write_forced`, and how many of the slot's tokens are still valid.
         """
         drawn, tokens = [], self.tokens
         for index, row in enumerate(rows):
             before = len(tokens)
             drawn.append(token := self._draw(row))
-            self._commit(token, weigh(self._job, self.reply, row, token))
-            pending = self._settle()
+            self._commit(token, for_sampled(self._job, self.reply, row, token))
+            pending = self._write_forced()
             if self.finish or index + 1 == len(rows):
                 break
             if tokens[before:] != self._guesses[index].tokens:
@@ -150,9 +162,9 @@ class Sequence(Task):
 
     def _draw(self, row: Row) -> int:
         reply = self.reply
-        token = self._allowed(row, reply.mask(), self.tokens, reply.allows)
+        token = self._draw_allowed(row, reply.mask(), self.tokens, reply.allows)
         if token is None:
-            token = self._allowed(
+            token = self._draw_allowed(
                 row, reply.exact_mask(), self.tokens, reply.allows, len(row.logits)
             )
         if token is None:
@@ -161,20 +173,20 @@ class Sequence(Task):
         return token
 
     def _guess(self, row: Row, matcher: Matcher | None, history: list[int]) -> int | None:
-        """Draw from a drafter's row, with the noise that the model's row will get."""
+        """Sample from a drafter's row, with the same random noise as the model's row will get."""
         if matcher:
-            return self._allowed(row, matcher.mask(), history, matcher.after)
+            return self._draw_allowed(row, matcher.mask(), history, matcher.after)
         return self._sampler.draw(row, self.reply.mask(), history)
 
-    def _allowed(
+    def _draw_allowed(
         self,
         row: Row,
         mask: Mask | None,
         history: list[int],
         allows: Callable[[int], object],
-        draws: int = REDRAWS,
+        draws: int = MOST_REDRAWS,
     ) -> int | None:
-        """Draw until the exact grammar and the guard take the token."""
+        """Sample until the exact grammar and the guard accept a token, at most `draws` times."""
         for _ in range(draws):
             token = self._sampler.draw(row, mask, history)
             if token is None or mask is None or allows(token):
@@ -182,8 +194,11 @@ class Sequence(Task):
             mask = mask.without([token])
         return None
 
-    def _settle(self) -> int | None:
-        """Go on as far as the form alone can. Returns what `jump` leaves unwritten."""
+    def _write_forced(self) -> int | None:
+        """Write every token that needs no sampling, and finish the reply if it can only end.
+
+        Returns the last token of the forced text if `jump` left it for the model to choose.
+        """
         reply, pending = self.reply, self._jump()
         while not self.finish and reply.thought and reply.thought.due:
             self._force(reply.thought.due[0])
@@ -200,15 +215,16 @@ class Sequence(Task):
         return jump(reply, self._vocabulary, self._limit - reply.length, self._force)
 
     def _force(self, token: int) -> bool:
-        """Returns whether the reply goes on."""
-        self._commit(token, certain(self._job, self._vocabulary.pieces[token]), forced=True)
+        """Write a forced token, and return whether the reply goes on."""
+        self._commit(token, for_forced(self._job, self._vocabulary.pieces[token]), forced=True)
         return not self.finish
 
     def _commit(self, token: int, evidence: Evidence | None, *, forced: bool = False) -> None:
         """Keep one token: in the matcher, in the history and in the transcript."""
         (reply := self.reply).accept(token, evidence)
         self.tokens.append(token)
-        if self.masked_tokens is not None:  # One errand may replay or force thousands.
+        # Count each token at once, since one step may replay or force thousands.
+        if self.masked_tokens is not None:
             self.masked_tokens += 1
         self._chosen = 0 if forced else self._chosen + 1
         self._unreported.append(forced)
@@ -219,8 +235,8 @@ class Sequence(Task):
         elif reply.length >= self._limit:
             self.finish = "length"
 
-    def _read(self) -> None:
-        """Read the transcript. The tokens that came after a stop string are never reported."""
+    def _read_transcript(self) -> None:
+        """Turn new tokens into text. If that holds a stop string, drop the tokens after it."""
         (transcript := self.reply.transcript).read()
         if transcript.stopped_at is not None:
             del self._unreported[transcript.stopped_at - len(self.forced) :]

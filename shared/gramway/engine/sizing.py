@@ -1,7 +1,8 @@
-"""Choose the slots, the context and the KV pool from what the devices' memory holds.
+"""Choose the number of slots, the context and the size of the KV cache to fit the memory.
 
-The sizes that the operator's flags allow form a ladder, from the smallest that is of any use to the
-largest. A backend says what a size would take, and the highest rung that fits is chosen.
+The sizes that the operator's flags allow form a `Ladder`, whose rungs go from the smallest useful
+size to the largest. The backend estimates the memory for a size, and the highest rung that fits is
+chosen. The *usual* size is the default on a CPU.
 """
 
 from bisect import bisect_left
@@ -17,12 +18,13 @@ HOST = "CPU"  # The name of the machine's own memory. Every other device is a GP
 
 MOST_SLOTS = 64
 LEAST_CONTEXT = 2048
-RUNG = 1024  # Tokens between two rungs. A pool also gets one more slot for each.
+# Tokens between two rungs. Above the usual size, a pooled cache gains one slot with each rung.
+RUNG = 1024
 
-# Bytes left free on a GPU for what its driver allocates later. A size above the usual one was not
-# asked for, so it leaves as much as llama-server does.
+# Bytes to leave free on a GPU for what its driver allocates later. Nobody asked for a size above
+# the usual one, so such a size leaves the larger amount, as llama-server does.
 LEAST_SPARE, AMPLE_SPARE = 256 << 20, 1 << 30
-HOST_SHARE = 0.25  # How much of the host's memory such a size may take.
+HOST_SHARE = 0.25  # The share of the host's memory that a size above the usual one may take.
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Size:
     kv_tokens: int
 
     def exceeds(self, other: "Size") -> bool:
-        """Whether it is the larger in any way."""
+        """Whether it has more slots, a longer context or a larger cache than `other`."""
         return any(map(gt, astuple(self), astuple(other)))
 
     def __str__(self) -> str:
@@ -57,7 +59,7 @@ class Footprint:
         )
 
     def shrunk(self, share: float) -> "Footprint":
-        """With weights that are quantized to this share of their size."""
+        """The footprint after the weights are quantized to this share of their size."""
         return replace(self, weights=round(self.weights * share))
 
     def __str__(self) -> str:
@@ -79,13 +81,14 @@ class Ladder:
         return self._rung(self._usual_tokens())
 
     def rungs(self) -> list[Size]:
-        """From the smallest to the largest."""
+        """Every size that the flags allow, from the smallest to the largest."""
         options, usual = self.options, self._usual_tokens()
         context = options.context or min(self.trained, LEAST_CONTEXT)
         least = context if self.pooled else context * (options.slots or DEFAULT_SLOTS)
         totals = {least, usual, *range(RUNG, MOST_SLOTS * DEFAULT_CONTEXT + 1, RUNG)}
         sizes = list(dict.fromkeys(self._rung(total) for total in sorted(totals) if total >= least))
-        if options.kv_tokens:  # Too few slots would leave some of that pool out.
+        # Drop the sizes that have too few slots to use the whole pool that was asked for.
+        if options.kv_tokens:
             return [size for size in sizes if size.kv_tokens == sizes[-1].kv_tokens]
         return sizes
 
@@ -96,10 +99,13 @@ class Ladder:
         return (self.options.slots or DEFAULT_SLOTS) * self._usual_context()
 
     def _rung(self, tokens: int) -> Size:
-        return self._sharing(tokens) if self.pooled else self._apart(tokens)
+        return self._pooled_size(tokens) if self.pooled else self._split_size(tokens)
 
-    def _sharing(self, tokens: int) -> Size:
-        """Past the usual size, slots are added, and the context grows while four fit the pool."""
+    def _pooled_size(self, tokens: int) -> Size:
+        """A size whose slots share a pool of `tokens`.
+
+        Above the usual size, slots are added, and the context grows up to a quarter of the pool.
+        """
         options, pool = self.options, self.options.kv_tokens or tokens
         extra = tokens - self._usual_tokens()
         slots = options.slots or _clamp(min(DEFAULT_SLOTS + extra // RUNG, pool // RUNG))
@@ -108,8 +114,11 @@ class Ladder:
         context = options.context or min(max(grown, DEFAULT_CONTEXT), self.trained, pool)
         return Size(slots, context, min(pool, slots * context))
 
-    def _apart(self, tokens: int) -> Size:
-        """Past the usual size, slots are added. If their number is given, the context grows."""
+    def _split_size(self, tokens: int) -> Size:
+        """A size whose slots each have their own cache, of `tokens` in all.
+
+        Above the usual size, slots are added. If --slots fixes their number, the context grows.
+        """
         options = self.options
         slots = options.slots or _clamp(tokens // self._usual_context())
         longest = self.trained if options.slots else self._usual_context()
@@ -120,7 +129,11 @@ class Ladder:
 def choose(
     ladder: Ladder, measure: Callable[[Size], Footprints], free: Mapping[str, int], advice: str = ""
 ) -> Size:
-    """`free` has the bytes of each device in use, and `advice` the backend's ways to need fewer."""
+    """Return the largest size that fits, or raise a `SetupError` that says what to lower.
+
+    `free` is the free bytes of each device in use. `advice` ends the error message, with the
+    backend's own ways to save memory.
+    """
     usual = ladder.usual()
     rungs = ladder.rungs() if free.keys() - {HOST} else [usual]
     if ladder.options.share_gpu:
@@ -170,11 +183,11 @@ def summary(footprints: Footprints) -> tuple[str, ...]:
 
 
 def _shortage(footprints: Footprints, free: Mapping[str, int], *, is_extra: bool) -> str:
-    """What the first device that is too small lacks, in words. It is empty if all have room."""
+    """A sentence about the first device that is too small, or "" if all have room."""
     for device, room in free.items():
         taken = footprints.get(device, Footprint())
         needed = taken.kv_cache + taken.compute
-        if device == HOST:  # Its weights don't count, since they can be paged in from their file.
+        if device == HOST:  # Weights don't count, since they are paged in from their file.
             if needed > (room * HOST_SHARE if is_extra else room):
                 return f"The machine has {amount(room)}, and would need: {taken}."
         elif needed + taken.weights + (spare := AMPLE_SPARE if is_extra else LEAST_SPARE) > room:

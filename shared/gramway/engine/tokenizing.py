@@ -16,7 +16,7 @@ def check_ids(tokens: Sequence[int], vocabulary: Vocabulary, place: str, advice:
 
 
 def encode_prompt(job: Tokenize, text: str, vocabulary: Vocabulary) -> list[int]:
-    """As a language model reads a raw prompt."""
+    """Tokenize a text as a raw prompt, with no chat template."""
     plain: list[str | int] = [" " * vocabulary.adds_space + text] if text else []
     parts = list(vocabulary.parts(text)) if job.markers else plain
     return vocabulary.encode_parts(vocabulary.with_bos(parts) if job.add_special else parts)

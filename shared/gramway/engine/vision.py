@@ -36,14 +36,17 @@ class Media:
 
 
 class Vision(Protocol):
-    """With `low_detail`, an image has at most 512 pixels a side, and isn't enlarged into tiles."""
+    """An image encoder.
+
+    With `low_detail`, an image is at most 512 pixels a side, and isn't enlarged to fill tiles.
+    """
 
     def lay_out(self, width: int, height: int, *, low_detail: bool) -> Sequence[int | Tile]:
-        """The markers and tiles for an image of this size. It is quick, and any thread may call."""
+        """The marker tokens and tiles for an image of this size. Quick, and safe on any thread."""
 
     def encode(self, pixels: Pixels, *, low_detail: bool) -> Iterator[Encoded]:
-        """Each tile of an RGB image in turn.
+        """Yield the embeddings of each tile of an RGB image.
 
-        It runs beside the engine's passes, on a thread that may be new each time. Only one image
-        is encoded at a time.
+        It runs at the same time as the engine's passes, on a thread that may be new each time. Only
+        one image is encoded at a time.
         """

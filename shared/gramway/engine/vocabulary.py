@@ -1,4 +1,8 @@
-"""A model's tokens, and the encoding of text in which no marker becomes a token."""
+"""A model's tokens, and tokenizing that keeps users' text from becoming a special token.
+
+A *marker* is a token that was added to the vocabulary, such as <|im_start|> or <think>. A *piece*
+is the bytes that a token stands for.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,8 +16,9 @@ from ahocorasick_rs import AhoCorasick, MatchKind
 
 from gramway.engine.choosing.mask import Mask, Tokens
 
-REMEMBERED = 1024  # Forced texts, and their last tokens. A grammar forces the same ones often.
-LONGEST_REMEMBERED = 256
+# Entries in the caches that jump-forward uses. A grammar forces the same texts again and again.
+CACHE_ENTRIES = 1024
+LONGEST_CACHED = 256  # Characters.
 LONGEST_BLANK = 8
 
 T = TypeVar("T")
@@ -23,23 +28,24 @@ T = TypeVar("T")
 class Vocabulary:
     pieces: Sequence[bytes]  # Each token's text, for the whole width of the logits.
     markers: Mapping[str, int]  # The added tokens, such as <|im_start|> and <think>.
-    controls: frozenset[int]  # The markers that are never text.
-    ends: frozenset[int]
+    controls: frozenset[int]  # The markers that never appear in a reply's text.
+    ends: frozenset[int]  # The tokens that end a reply.
     tokenize: Callable[[str], list[int]]  # Adds no token and no space. Any thread may call it.
     bos: int | None = None
     eos: int | None = None
     adds_bos: bool = False
-    adds_space: bool = False  # SentencePiece's space, at the start and after each marker.
+    # Whether a space is added at the start and after each marker, as SentencePiece does.
+    adds_space: bool = False
     stripping: frozenset[int] = frozenset()  # The markers that swallow the whitespace after them.
 
     def encode(self, text: str) -> list[int]:
-        """Tokenize as plain text, cutting through anything that is spelled like a marker."""
+        """Tokenize plain text. Anything that is spelled like a marker becomes ordinary tokens."""
         found = self._every_marker.find_matches_as_indexes(text, overlapping=True)
         cuts = [0, *sorted({start + 1 for _, start, _ in found}), len(text)]
         return [token for a, b in pairwise(cuts) if a < b for token in self.tokenize(text[a:b])]
 
     def split(self, text: str) -> list[str]:
-        """Text and markers in turns. The first and the last are text, though they may be empty."""
+        """Split at markers: "a<think>" gives ["a", "<think>", ""]. Markers have the odd indices."""
         found = self._longest_marker.find_matches_as_indexes(text)
         cuts = [0, *(at for _, start, end in found for at in (start, end)), len(text)]
         return [text[a:b] for a, b in pairwise(cuts)]
@@ -54,18 +60,18 @@ class Vocabulary:
                 yield " " * self.adds_space + part
 
     def with_bos(self, parts: list[T]) -> list[T | int]:
-        """Put the token that begins a prompt first, if the model has one and it isn't there."""
+        """Prepend the beginning-of-sequence token, if the model wants one and it is missing."""
         if self.adds_bos and self.bos is not None and parts[:1] != [self.bos]:
             return [self.bos, *parts]
         return [*parts]
 
     def encode_markers(self, text: str) -> list[int]:
-        """Tokenize a text of our own, in which each marker is meant as its token."""
+        """Tokenize trusted text, in which each marker becomes its token."""
         parts = enumerate(self.split(text))
         return self.encode_parts(self.markers[part] if i % 2 else part for i, part in parts)
 
     def encode_parts(self, parts: Iterable[str | int]) -> list[int]:
-        """Tokenize text that has tokens among it."""
+        """Tokenize the strings in `parts`, and keep the token ids between them."""
         tokens: list[int] = []
         for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
             alike = list(run)
@@ -73,7 +79,7 @@ class Vocabulary:
         return tokens
 
     def fewest_tokens(self, text: str) -> int:
-        """A floor that is known without tokenizing, so that a huge text is refused quickly."""
+        """A lower bound that needs no tokenizing, so that a huge text is refused quickly."""
         return len(text) // self.longest_piece
 
     def spelling(self, token: int | None) -> str:
@@ -83,12 +89,12 @@ class Vocabulary:
         return b"".join(self.pieces[token] for token in tokens)
 
     def encode_exactly(self, text: str) -> tuple[int, ...]:
-        """Like `encode`, but it gives no tokens for a text that the tokenizer would change."""
-        return self._remembered(text) if len(text) <= LONGEST_REMEMBERED else self._exactly(text)
+        """Like `encode`, but returns no tokens if decoding them would not give the same text."""
+        return self._cached_exactly(text) if len(text) <= LONGEST_CACHED else self._exactly(text)
 
     @cached_property
     def extensions(self) -> Callable[[int], Tokens]:
-        """Given a token, the tokens whose text is its text and more."""
+        """A function from a token to the longer tokens that begin with its text."""
         text = self.pieces.__getitem__
         order = np.array(sorted(range(len(self.pieces)), key=text))
 
@@ -96,7 +102,7 @@ class Vocabulary:
             first = bisect_right(order, text(token), key=text)
             return order[first : bisect_left(order, text(token) + b"\xff", key=text)]
 
-        return lru_cache(REMEMBERED)(longer)
+        return lru_cache(CACHE_ENTRIES)(longer)
 
     @cached_property
     def endless(self) -> Mask:
@@ -126,8 +132,8 @@ class Vocabulary:
         return tokens if self.spell(tokens) == text.encode() else ()
 
     @cached_property
-    def _remembered(self) -> Callable[[str], tuple[int, ...]]:
-        return lru_cache(REMEMBERED)(self._exactly)
+    def _cached_exactly(self) -> Callable[[str], tuple[int, ...]]:
+        return lru_cache(CACHE_ENTRIES)(self._exactly)
 
     @cached_property
     def _every_marker(self) -> AhoCorasick:

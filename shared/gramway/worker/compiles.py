@@ -1,4 +1,7 @@
-"""Keep count of the jobs that are compiling, so that the others never wait behind them."""
+"""Limit how many jobs compile at once, so that jobs with nothing to compile never wait.
+
+A job that needs a compile takes a *turn*. If none is free, the job moves to the compile queue.
+"""
 
 import os
 import threading
@@ -8,14 +11,15 @@ from contextlib import contextmanager
 from gramway.engine.grammar.sandbox import MAX_CHILDREN
 from gramway.engine.grammar.turns import NoTurnError, take_turn
 
-# Two at least, so that one slow constraint holds nobody up. Half of the cores are left to decode.
+# At least two, so that one slow constraint blocks nobody. Half of the cores are left for decoding.
 AT_ONCE = min(max((os.cpu_count() or 1) // 2, 2), MAX_CHILDREN - 1)
 
 
 class Compiles:
     def __init__(self, on_room: Callable[[], None]) -> None:
         self._on_room, self._lock = on_room, threading.Lock()
-        self._stages: dict[object, str] = {}  # Of each job that has a turn.
+        # For each job that has a turn, the queue that it came from.
+        self._stages: dict[object, str] = {}
 
     def count(self, stage: str) -> int:
         with self._lock:
@@ -28,7 +32,7 @@ class Compiles:
 
     @contextmanager
     def preparing(self, stage: str) -> Iterator[None]:
-        """Around a job's preparation. One from the compile queue has waited for its turn."""
+        """Wrap a job's preparation. A job from the compile queue gets its turn at once."""
         job, is_over = object(), False
 
         def take() -> None:
@@ -46,7 +50,8 @@ class Compiles:
         finally:
             take_turn.reset(token)
             with self._lock:
-                is_over = True  # Its thread may outlive it.
+                # The job's thread may still be running, and must not take a turn now.
+                is_over = True
                 had_turn = self._stages.pop(job, None)
             if had_turn:
                 self._on_room()

@@ -11,11 +11,12 @@ from gramway.errors import Code, GramwayError
 from gramway.protocol import Complete, Finished, Step, Usage
 from gramway.worker.service import Plan, Publish
 
-MOST_LOGPROBS = 1_000_000  # Of one job's prompts. Its gateway holds them all at once.
+# The most for one job's prompts. The gateway holds them all in memory at once.
+MOST_LOGPROBS = 1_000_000
 
 
 def plan_each(job: Complete, plan: Callable[[Complete], Plan], slots: int) -> Plan:
-    """`plan` is given the job with one `prompt` at a time."""
+    """Plan each prompt separately, by calling `plan` on the job with that one `prompt`."""
     plans: list[Plan] = []
     tokens = 0
     for index, prompt in enumerate(job.prompts):
@@ -37,7 +38,7 @@ def plan_each(job: Complete, plan: Callable[[Complete], Plan], slots: int) -> Pl
 async def _run_each(
     plans: list[Plan], n: int, at_once: int, publish: Publish, earlier: list[Step]
 ) -> Finished:
-    """No more prompts are open than fill the slots, so that a later job gets its turn."""
+    """Run only as many prompts at once as fill the slots, so that later jobs get a turn."""
     room = asyncio.Semaphore(at_once)
     by_prompt: list[list[Step]] = [[] for _ in plans]
     for step in earlier:

@@ -34,6 +34,8 @@ from gramway.worker.service import Plan, Publish, Service, wrong_kind
 
 @dataclass(eq=False)
 class _Open:
+    """A job in progress."""
+
     inputs: int
     ended: asyncio.Future[None]
     vectors: list[Vectors] = field(default_factory=list)
@@ -78,7 +80,9 @@ class EmbeddingService(Service):
         return self._load
 
     async def serve(self, on_room: Callable[[], None]) -> None:
-        thread = ThreadPoolExecutor(1)  # OpenMP keeps helpers for each thread that has computed.
+        # Always the same thread, since OpenMP keeps a pool of threads for each one that has
+        # computed.
+        thread = ThreadPoolExecutor(1)
         try:
             while True:
                 await self._work.wait()
@@ -110,7 +114,7 @@ class EmbeddingService(Service):
     async def _embed(
         self, inputs: list[Sequence[int]], dimensions: int, publish: Publish, earlier: list[Step]
     ) -> Embedded:
-        """It publishes no steps, so a worker that takes the job over starts it again."""
+        """Embeddings have no steps, so a worker that takes the job over starts it again."""
         job = _Open(len(inputs), asyncio.get_running_loop().create_future())
         self._passes.add(job, inputs)
         self._work.set()

@@ -25,7 +25,8 @@ class JointService(Service):
         self.fingerprint, self.context = joint_fingerprint(head), head.context
         self._head, self._template = head, JointTemplate(head.template, head.vocabulary)
         self._policy = Policy(head.description, head.format_version, calibration)
-        self._thread = ThreadPoolExecutor(1)  # A pass runs on after its job is cancelled.
+        # One thread, so that a cancelled job's pass ends before the next begins.
+        self._thread = ThreadPoolExecutor(1)
         self._load = Load()
 
     def prepare(self, job: Job) -> Plan:

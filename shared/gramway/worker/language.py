@@ -57,15 +57,18 @@ from gramway.worker.completions import plan_each
 from gramway.worker.service import Plan, Publish, Service, wrong_kind
 from gramway.worker.settings import Settings
 
-FLUSH = 25.0  # Seconds for a stopping engine to end its pass and write out its prefixes.
-WATCH = 0.25  # Seconds between looks for a stuck thread.
-# A pass on the CPU waits for its slowest thread, so compiles must give way to it. At this niceness,
-# they still get a tenth of a core that is never idle.
+# Seconds that a stopping engine gets to end its pass and write its prefix cache to disk.
+FLUSH_SECONDS = 25.0
+WATCH_SECONDS = 0.25  # Seconds between looks for a stuck thread.
+# A pass on the CPU waits for its slowest thread, so compiles must yield to it. At this niceness,
+# they still get a tenth of a busy core.
 NICENESS = 10
 
 
 @dataclass(frozen=True)
 class _Open:
+    """A job in progress."""
+
     publish: Publish
     ended: asyncio.Future[GramwayError | None]
     sequences: list[Sequence]
@@ -78,8 +81,9 @@ class LanguageService(Service):
         self._vocabulary, self._chat_template = backend.vocabulary, backend.chat_template
         limits = settings.limits
         policy = Policy(backend.description, FORMAT_VERSION, settings.calibration)
-        # These two run passes. OpenMP keeps helpers for each thread that has computed, and stops
-        # spinning between operations once they outnumber the cores. So that thread must end here.
+        # Both of these run passes, so they get a thread that ends here. OpenMP keeps a pool of
+        # threads for each thread that has computed. Once those outnumber the cores, it stops
+        # spinning between operations, which slows every pass.
         with ThreadPoolExecutor(1) as thread:
             proposers = thread.submit(_proposers, backend, settings.draft_model).result()
             prefixes = thread.submit(_prefixes, backend, settings).result()
@@ -123,10 +127,13 @@ class LanguageService(Service):
         raise wrong_kind(self)
 
     def capacity(self) -> int:
-        """The slots, less those that further choices take. A decision soon gives back its own."""
+        """One job for each slot, less the extra slots that jobs with several choices use.
+
+        A decision counts as one, since it frees its slots soon.
+        """
         unfinished = (sum(not s.finish for s in job.sequences) for job in self._open.values())
         jobs = self.slots - sum(max(count - 1, 0) for count in unfinished)
-        # With a full KV cache, it leaves further jobs to workers that could start them.
+        # With a full KV cache, leave new jobs to the workers that could start them.
         return min(jobs, max(len(self._open), 1)) if self._engine.out_of_room else jobs
 
     def load(self) -> Load:
@@ -134,17 +141,17 @@ class LanguageService(Service):
 
     async def serve(self, on_room: Callable[[], None]) -> None:
         self._loop, self._on_room = asyncio.get_running_loop(), on_room
-        # AnyIO's threads, unlike asyncio's, let a program end that never closed its model.
+        # With AnyIO's threads, unlike asyncio's, a program can exit without closing its model.
         running = asyncio.ensure_future(to_thread.run_sync(self._engine.run))
         try:
-            while not (await asyncio.wait([running], timeout=WATCH))[0]:
+            while not (await asyncio.wait([running], timeout=WATCH_SECONDS))[0]:
                 if self._watchdog.count_stuck():
                     self._is_stuck.set()
             running.result()
         finally:
             self._engine.stop()
             self._compiler.close()
-            await asyncio.wait([running], timeout=FLUSH)
+            await asyncio.wait([running], timeout=FLUSH_SECONDS)
 
     async def stuck(self) -> list[str]:
         await self._is_stuck.wait()
@@ -165,7 +172,7 @@ class LanguageService(Service):
     async def _complete(
         self, job: Complete, sequences: list[Sequence], publish: Publish, earlier: list[Step]
     ) -> Finished:
-        """For the job's one `prompt`."""
+        """Run a completion for the job's one `prompt`."""
         prompt = sequences[0].prompt
         if job.echo and not earlier:
             echo = Echo(job, prompt, self._vocabulary)
@@ -176,7 +183,8 @@ class LanguageService(Service):
             return Finished((reason,) * job.n, Usage(len(prompt), 0))
         written = [step for step in earlier if not step.echo]
         finished = await self._generate(job, sequences, publish, written)
-        if job.echo and job.top_logprobs is not None:  # The cache held only what the echo computed.
+        # The echo has just computed the whole prompt, so none of it counts as cached.
+        if job.echo and job.top_logprobs is not None:
             return replace(finished, usage=replace(finished.usage, cached_tokens=0))
         return finished
 

@@ -23,7 +23,7 @@ class _Ticket:
         self._news = asyncio.Event()
 
     def publish(self, event: Event | Exception) -> None:
-        """An exception is a fault in Gramway, which the reader gets with its traceback."""
+        """An exception is a bug in Gramway. The reader gets it with its traceback."""
         if self._watcher and not isinstance(event, Exception):
             self._watcher.saw(event)
         self._events.append(event)
@@ -44,6 +44,8 @@ class _Ticket:
 
 
 class Local:
+    """The `Dispatcher` for a model in this process."""
+
     def __init__(self, model: Loaded, name: str, settings: Settings) -> None:
         self._service, self._info = serving(model, name, settings)
         self.live = self.recent = [self._info]
@@ -52,7 +54,7 @@ class Local:
     async def running(self) -> AsyncIterator[None]:
         async with asyncio.TaskGroup() as group:
             engine = group.create_task(self._service.serve(lambda: None))
-            await asyncio.sleep(0)  # For it to start, so that it also stops properly.
+            await asyncio.sleep(0)  # Let the engine start, so that cancelling it runs its clean-up.
             yield
             engine.cancel()
 
@@ -60,7 +62,7 @@ class Local:
         return self.live
 
     def admit(self, caller: Caller) -> AbstractAsyncContextManager[None]:
-        return nullcontext()  # It has no keys.
+        return nullcontext()  # There are no API keys here, so no limits.
 
     @asynccontextmanager
     async def submit(self, order: Order, watcher: Watcher | None = None) -> AsyncIterator[_Ticket]:

@@ -1,4 +1,4 @@
-"""Trace a job's run: its prefill, until the model has chosen a token, and then its decoding."""
+"""Trace a job in two spans: "prefill" until its first sampled token, and then "decode"."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from gramway.worker.service import Publish
 
 @contextmanager
 def phased(publish: Publish, attributes: Attributes) -> Iterator[Publish]:
-    """Yields what to publish the steps through."""
+    """Yields a wrapper of `publish` that switches spans at the first sampled token."""
     parent, began, decoding = context.get_current(), time.monotonic(), False
 
     def relay(step: Step) -> None:

@@ -1,4 +1,7 @@
-"""Answer a supervisor's probes: /health while the event loop turns, and /ready while listed."""
+"""Answer a supervisor's probes.
+
+/health says that the event loop responds. /ready says that gateways can also see the worker.
+"""
 
 import asyncio
 import threading
@@ -13,7 +16,7 @@ PATIENCE = 10.0
 
 
 def answer_probes(port: int, ready: Callable[[], bool]) -> None:
-    """Call it on the worker's loop. It answers until the process ends."""
+    """Serve the probes until the process ends. Call it on the worker's event loop."""
     loop = asyncio.get_running_loop()
 
     def loop_turns() -> bool:
@@ -25,7 +28,11 @@ def answer_probes(port: int, ready: Callable[[], bool]) -> None:
 
 @contextmanager
 def probes_while_loading(port: int) -> Iterator[None]:
-    """Healthy and not ready. A supervisor allows time for a worker's first load, but no other."""
+    """Report healthy but not ready while the model loads.
+
+    A supervisor allows extra time only for a worker's first load, so a later one must answer
+    probes.
+    """
     with _listen(port, lambda: True, lambda: False) as server:
         try:
             yield

@@ -25,7 +25,7 @@ Publish = Callable[[Step], object]
 class Plan:
     """A job that has passed preflight."""
 
-    # It goes on from the steps of earlier workers, and returns the terminal event.
+    # Runs the job, continuing after earlier workers' steps, and returns its last event.
     run: Callable[[Publish, list[Step]], Awaitable[Event]]
     accepted: Accepted = field(default_factory=Accepted)
 
@@ -40,7 +40,10 @@ class Service(Protocol):
     tool_syntax: ToolSyntax | None
 
     def prepare(self, job: Job) -> Plan | Immediate:
-        """Preflight, which is all that some jobs need. It blocks, and any thread may call it."""
+        """Do a job's preflight. Returns a plan, or the result of a job that needs no slot.
+
+        It blocks, and any thread may call it.
+        """
 
     def capacity(self) -> int:
         """How many jobs may run at once."""
@@ -51,11 +54,18 @@ class Service(Protocol):
         """Run plans until cancelled. `on_room` is called when the capacity grows."""
 
     async def stuck(self) -> Sequence[str]:
-        """Wait until a thread is stuck in a grammar. Returns the digests of all refused ones."""
-        return await asyncio.Future[Sequence[str]]()  # Without grammars, that is never.
+        """Wait until a thread is stuck in a grammar.
+
+        Returns the digests of all refused grammars.
+        """
+        return await asyncio.Future[Sequence[str]]()  # A service with no grammars waits for ever.
 
 
 def wrong_kind(service: Service) -> GramwayError:
-    """A gateway refuses these first, unless the name has just passed to another model."""
+    """The error for a job that this model can't do.
+
+    The gateway normally refuses such a job first, unless another model has just taken over the
+    name.
+    """
     message = f"This model is only for {', '.join(service.kinds)}."
     return GramwayError(Code.UNSUPPORTED_BY_MODEL, message, "model")

@@ -13,11 +13,12 @@ class Settings:
     limits: ConstraintLimits = field(default_factory=ConstraintLimits)
     calibration: Calibration | None = None
     schema_in_prompt: bool = False
-    sampling: str = "standard"  # Or "model", for its makers' values.
+    sampling: str = "standard"  # Or "model", to use the values that the model's authors recommend.
     draft_model: Backend | None = None
     prefix_cache_mb: int | None = 0  # None sizes it by the model.
     prefix_cache_dir: Path | None = None
     prefix_cache_dir_mb: int = 0
     drain_seconds: float = 0
     probe_port: int | None = None
-    refused_grammars: tuple[str, ...] = ()  # The digests of those that got a process stuck.
+    # The digests of grammars on which an earlier process got stuck.
+    refused_grammars: tuple[str, ...] = ()

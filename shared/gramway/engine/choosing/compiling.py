@@ -1,7 +1,7 @@
 """Compile the sampler's loops to machine code, with Numba.
 
-With numpy, the dozens of small calls in one draw cost several times what reading the row does. The
-first start compiles for this CPU, which takes some seconds, and later ones load the result.
+With numpy, the dozens of small calls for one token cost several times as much as reading the row.
+The first start compiles for this CPU, which takes some seconds. Later starts load the result.
 """
 
 import logging
@@ -34,9 +34,10 @@ with suppress(OSError):  # Then Numba looks for a folder of its own.
 
 
 def compiled(*arguments: Any, **options: Any) -> Callable[[Function], Function]:
-    """Give the types of a function that Python calls. It is compiled at once, not in a request.
+    """Decorate a function for Numba. If Python calls it, pass the types of its arguments.
 
-    Numba notices a change only in a function's own file, so one must call no other file's.
+    A function with types is compiled at import, not during a request, and is cached on disk. Numba
+    checks only the function's own file for changes, so it must not call into another file.
     """
     signatures = [arguments] if arguments else None
     compiler = partial(numba.njit, signatures, error_model="numpy", **options)
@@ -44,7 +45,8 @@ def compiled(*arguments: Any, **options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         try:
             return cast(Function, compiler(cache=bool(arguments))(function))
-        except (OSError, RuntimeError) as error:  # The second, if it finds no folder to write to.
+        # Numba raises RuntimeError if it finds no folder that it can write to.
+        except (OSError, RuntimeError) as error:
             uncached = compiler()(function)
             _warn_once(lack_of_room(error, "keep it", _room()) or "No folder for it is writable.")
             return cast(Function, uncached)

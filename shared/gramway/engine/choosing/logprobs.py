@@ -23,7 +23,7 @@ def masked_logprobs(row: Row, mask: Mask | None) -> Logits:
 
 
 def likeliest(row: Row, mask: Mask | None, count: int, depth: float = inf) -> list[int]:
-    """Up to `count` allowed tokens, the best first, whose logits are within `depth` of its."""
+    """Up to `count` allowed tokens, best first, leaving out those over `depth` below the best."""
     if not count:
         return []
     with row.lock:
@@ -34,7 +34,7 @@ def likeliest(row: Row, mask: Mask | None, count: int, depth: float = inf) -> li
 
 
 def log_mass(row: Row, mask: Mask | None) -> float:
-    """The logarithm of the sum of exp(logit) over the allowed tokens, less the least likely."""
+    """The log-sum-exp of the allowed tokens' logits, ignoring those that are negligible."""
     with row.lock:
         find_peaks(row)
         assert row.peaks is not None

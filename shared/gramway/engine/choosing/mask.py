@@ -44,7 +44,7 @@ class Mask:
         return all(token in tokens for token in self.first(len(tokens) + 1))
 
     def first(self, count: int) -> list[int]:
-        """The lowest tokens that are allowed, up to `count` of them."""
+        """The `count` lowest token ids that are allowed, or all if there are fewer."""
         return _first(self.words, count)
 
     def including(self, tokens: Iterable[int]) -> "Mask":

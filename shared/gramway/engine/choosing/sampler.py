@@ -39,7 +39,7 @@ class Sampler:
                 peaks = shortlist.sweep(logits, words)
             token = shortlist.draw(logits, peaks, words, *self._filters, np.uint64(key))
             if token == shortlist.NO_TOKEN:
-                largest_of(logits)
+                largest_of(logits)  # Raises if the cause is a broken row, not an empty mask.
                 return None
         return token
 
@@ -68,7 +68,7 @@ def find_peaks(row: Row) -> None:
 
 
 def largest_of(logits: Logits) -> float:
-    """Fails if the model's output is broken. numpy counts NaN as the largest."""
+    """The largest logit. Raises if the row has a NaN, which numpy's `max` propagates."""
     if not isfinite(largest := float(logits.max())):
         raise GramwayError(Code.INTERNAL_ERROR, "The model's logits are not numbers.")
     return largest

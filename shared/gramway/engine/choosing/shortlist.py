@@ -1,12 +1,12 @@
-"""Draw a token, looking only at those that could win. The draw is still exact.
+"""Sample a token exactly, while looking only at the few tokens that could win.
 
-A draw is a race. Each token arrives after a random, exponentially distributed time, and the token
-with the largest weight divided by its time wins. That picks each token as often as its weight says
-(it is the Gumbel-max trick). The times are hashes of a key and the token, so only those that matter
-are computed, and a drafter that is given the same key tends to pick the same token as the model.
+Sampling is run as a race. Each token arrives after a random, exponentially distributed time, and
+the token with the largest weight divided by its time wins. That picks each token in proportion to
+its weight (it is the Gumbel-max trick). A token's time is a hash of a key and the token. So only
+the times that matter are computed, and a drafter with the same key tends to pick the same token.
 
-A token's weight is its probability divided by that of the best allowed token. All of this is
-compiled, so it is written as plain loops.
+A token's weight is its probability divided by that of the best allowed token. `engine.logits`
+explains blocks and peaks. Numba compiles this file, so it is written as plain loops.
 """
 
 from heapq import heappop, heappush, heapreplace
@@ -20,10 +20,11 @@ from gramway.engine.choosing.mask import Words
 from gramway.engine.logits import BLOCK, Logits
 
 NO_TOKEN = -1
-STREAMS = 8  # Parts of a row that a sweep reads in turn. Memory serves several faster than one.
-NANS = 2**23 - 1  # How many bit patterns of each sign are not numbers.
-EARLY = 256  # The arrivals that a race among all tokens begins with.
-DEPTH = 12.0  # A sum of weights leaves out the tokens that are this far below the best.
+# `sweep` interleaves this many parts of a row, since memory serves several streams faster than one.
+STREAMS = 8
+NANS = 2**23 - 1  # How many float32 bit patterns of each sign are NaNs.
+EARLY = 256  # How many of the first arrivals `_race_all` draws directly.
+DEPTH = 12.0  # `log_mass` ignores the tokens whose logits are this far below the best.
 
 
 class _Row(NamedTuple):
@@ -42,10 +43,11 @@ def _ordered(bits: np.int32) -> np.int32:
 
 @compiled(FLOATS, WORDS)
 def sweep(logits: Logits, mask: Words) -> Logits:
-    """Each block's peak. A block with no allowed token is not read, and gets -inf.
+    """Find each block's peak. A block with no allowed token is not read, and gets -inf.
 
-    The compiler compares many at once only if they are integers, with indices that are unsigned.
-    Negative NaNs would sort lowest. Subtracting `NANS` wraps them round, so any NaN is the peak.
+    The compiler vectorizes the loop only if it compares integers and its indices are unsigned. As
+    integers, negative NaNs would sort lowest. Subtracting `NANS` wraps them round to the top, so a
+    block with any NaN has a NaN for its peak.
     """
     peaks, whole = np.full(len(mask), -inf, np.float32), len(logits) // BLOCK
     bits, peak_bits, part = logits.view(np.int32), peaks.view(np.int32), -(-whole // STREAMS)
@@ -134,7 +136,7 @@ def _weight(row: _Row, logit: float) -> float:
 
 @compiled()
 def _race_listed(row: _Row, tokens: list[int], top_p: float, min_p: float, key: np.uint64) -> int:
-    """The tokens are sorted, the best first."""
+    """Run the race among `tokens`, which are sorted best first, applying top-p and min-p."""
     weights = [_weight(row, row.logits[token]) for token in tokens]
     winner, fastest, left = tokens[0], 0.0, top_p * sum(weights)
     for index, token in enumerate(tokens):
@@ -149,11 +151,11 @@ def _race_listed(row: _Row, tokens: list[int], top_p: float, min_p: float, key: 
 
 @compiled()
 def _race_all(row: _Row, favourite: int, above: float, key: np.uint64) -> int:
-    """Among all the allowed tokens whose logits are over `above`.
+    """Run the race among all the allowed tokens whose logits are over `above`.
 
-    Together, n tokens arrive n times as often as one does, and each arrival is of any token alike.
-    So the first arrivals can be drawn without a look at the other tokens. Those arrive later, and
-    one of them can only win if its weight is large.
+    Together, n tokens arrive n times as often as one does, and each arrival is equally likely to be
+    any token. So the first arrivals can be drawn without looking at the other tokens. Those arrive
+    later, so one of them can only win if its weight is large.
     """
     logits, size = row.logits, len(row.logits)
     winner, fastest, now = favourite, 0.0, 0.0
@@ -177,7 +179,7 @@ def _race_all(row: _Row, favourite: int, above: float, key: np.uint64) -> int:
 
 @compiled()
 def _weight_above(row: _Row, floor: float) -> tuple[float, float]:
-    """That of the allowed tokens over `floor`, and the most that all the others could add."""
+    """The total weight of the allowed tokens over `floor`, and an upper bound for the rest."""
     total = rest = 0.0
     for block, peak in enumerate(row.peaks):
         if peak > floor and row.mask[block]:
@@ -196,7 +198,7 @@ def log_mass(logits: Logits, peaks: Logits, mask: Words) -> float:
 
 @compiled()
 def _is_kept(row: _Row, logit: float, top_p: float, min_p: float) -> bool:
-    """Top-p keeps a token if the better ones weigh less than that part of all."""
+    """Whether a token passes min-p and top-p: the better tokens must weigh under `top_p` of all."""
     if logit == row.best or _weight(row, logit) < min_p or top_p == 1:
         return _weight(row, logit) >= min_p
     better, depth = _weight_above(row, logit)[0], 2 * row.temperature
@@ -218,7 +220,7 @@ def draw(
     min_p: float,
     key: np.uint64,
 ) -> int:
-    """Among the allowed tokens that top-k, then top-p, then min-p keep. `top_k` is 0 for all."""
+    """Sample an allowed token, after top-k, then top-p, then min-p. `top_k=0` keeps all."""
     tokens = top(logits, peaks, mask, max(top_k, 1) if temperature else 1)
     if not tokens or not isfinite(logits[tokens[0]]) or np.isnan(peaks).sum():
         return NO_TOKEN
@@ -227,7 +229,8 @@ def draw(
     row = _Row(logits, peaks, mask, float(logits[tokens[0]]), max(temperature, 1e-6))
     if top_k > 0:
         return _race_listed(row, tokens, top_p, min_p, key)
-    # The winner among all is the winner among those kept, if it is one. So nothing needs sorting.
+    # If the winner among all tokens passes the filters, it is also the winner among those that
+    # pass. If not, race again among the better tokens. So nothing needs sorting.
     winner = _race_all(row, tokens[0], -inf, key)
     while not _is_kept(row, logits[winner], top_p, min_p):
         winner = _race_all(row, tokens[0], logits[winner], key)

@@ -34,8 +34,8 @@ class _Part:
     texts: list[str] = field(default_factory=list)
     length: int = 0
     tokens: list[Written] = field(default_factory=list)
-    # For each token, the length of the text before and after it. A reader may hold text back, and
-    # then the tokens that it held all stand for the text that it releases.
+    # For each token, the length of the text before and after it. If the text of several tokens is
+    # held back and released together, each of those tokens spans all of it.
     starts: list[int] = field(default_factory=list)
     ends: list[int] = field(default_factory=list)
 
@@ -91,7 +91,7 @@ class Rater:
         self._rated.append(Confidence(part.call, values, alternatives))
 
     def take(self) -> tuple[Confidence, ...]:
-        """Those of the parts that have ended since the last time."""
+        """The confidence of each part that has ended since the last call."""
         rated, self._rated = self._rated, []
         return tuple(rated)
 

@@ -16,11 +16,12 @@ _AFTER_A_VALUE = END + b",]})<\n"
 
 
 class Written(NamedTuple):
-    """A token. Its probabilities are shares of what the mask allowed."""
+    """A token as it was written. `share` and `rivals` are probabilities after masking."""
 
     piece: bytes
     share: float = 1.0
-    allowed: float = 1.0  # The part of the model's probability that the mask allowed.
+    # The probability that the model gave all the allowed tokens, before masking.
+    allowed: float = 1.0
     rivals: Sequence[tuple[bytes, float]] = ()
 
 
@@ -31,7 +32,7 @@ class Options:
         strings = [value for value in values if isinstance(value, str)]
         others = [value for value in values if not isinstance(value, str)]
         self._taken = {_plain(value) for value in others}
-        # The others come last, so that a bare `null` is null and not the string "null".
+        # Non-strings come last and so win: a bare `null` means null, not the string "null".
         self._names = {
             spelling: self.name(value)
             for value in (*strings, *others)
@@ -40,12 +41,18 @@ class Options:
         self._sorted = sorted(self._names)
 
     def name(self, value: Scalar) -> str:
-        """Its key among the alternatives. The string "1" keeps its quotes beside the number 1."""
+        """A value's key in `alternatives`.
+
+        If both "1" and 1 are options, the string keeps its quotes.
+        """
         plain = _plain(value)
         return json.dumps(value) if isinstance(value, str) and plain in self._taken else plain
 
     def meant_by(self, text: bytes, last: int) -> str | None:
-        """The one value that a text begins, or ends within its `last` bytes."""
+        """The name of the only option that `text` can mean, or None.
+
+        Either `text` is the start of that option, or the option ends within its `last` bytes.
+        """
         later = (self._sorted[i] for i in range(bisect_left(self._sorted, text), len(self._sorted)))
         begun = takewhile(lambda spelling: spelling.startswith(text), later)
         if names := {self._names[spelling] for spelling in islice(begun, 4)}:
@@ -63,7 +70,7 @@ def _plain(value: Scalar) -> str:
 
 
 def spellings(value: Scalar) -> list[bytes]:
-    """As JSON, as Python and bare, since dialects differ."""
+    """The ways in which a dialect may write a value: as JSON, as a Python literal, or unquoted."""
     if isinstance(value, str):
         return [
             each.encode() for each in (json.dumps(value, ensure_ascii=False), repr(value), value)
@@ -74,13 +81,14 @@ def spellings(value: Scalar) -> list[bytes]:
 def rate(
     value: Scalar, as_json: str | None, tokens: Sequence[Written], options: Options | None
 ) -> tuple[float, dict[str, float]]:
-    """A value's probability, and those of the other options as far as the tokens show them.
+    """Return a value's probability, and the other options' as far as the rival tokens show them.
 
-    `as_json` is the value's text in the answer or the arguments, if those are JSON. The tokens
-    begin with those that lead up to the value, such as its key.
+    `as_json` is the value's text in the answer or the arguments, if those are JSON. `tokens` starts
+    with the tokens that lead up to the value, such as its key.
 
-    What the mask took away may have been another value, or only another spelling of this one. So
-    the result is the geometric mean of the value's probabilities with the mask and without it.
+    The probability that the mask removed may have been for another value, or only for another
+    spelling of this one. So the result is the geometric mean of the value's probabilities with the
+    mask and without it.
     """
     text = b"".join(token.piece for token in tokens)
     known = [as_json.encode(), *spellings(value)] if as_json else spellings(value)
@@ -120,7 +128,8 @@ def _ends_alike(piece: bytes, text: bytes, at: int, end: int, *, is_bare: bool) 
     """Whether a piece at `at` would also end the value at `end`, as `",` and `"}` both do."""
     if end - at > len(piece) or not piece.startswith(rest := text[at:end]):
         return False
-    if is_bare:  # It may go on after a comma or a line break, so only the same text ends it alike.
+    # An unquoted string may go on after a comma or a line break, so only the same text counts.
+    if is_bare:
         return at + len(piece) > end and text.startswith(piece, at)
     following = piece[len(rest) : len(rest) + 1]
     return following in _AFTER_A_VALUE if following else rest.endswith((b'"', b"'"))

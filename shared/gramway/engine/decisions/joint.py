@@ -1,4 +1,8 @@
-"""Decision models with a joint head, such as Clef: their contract, and their prompt."""
+"""The contract and the prompt of decision models, such as Clef.
+
+Such a model can't generate text. Its *joint head* reads the hidden states of each question's and
+each option's tokens, and gives every option a score.
+"""
 
 import json
 from collections.abc import Sequence
@@ -21,7 +25,7 @@ TYPES: tuple[QuestionType, ...] = ("noul", "choice", "score")
 
 @dataclass(frozen=True)
 class QuestionSpans:
-    """The places in a prompt that the head reads for one question. None is empty."""
+    """The token ranges that the head reads for one question. No range is empty."""
 
     type: QuestionType
     instructions: range
@@ -52,8 +56,11 @@ class JointHead(Protocol):
 
 
 class JointTemplate:
-    """The template cuts the prompt into pieces with `sep`, and the model was trained on pieces
-    tokenized one by one. A mark at the start of a piece makes it a question's or an option's."""
+    """Renders a decision model's prompt, and finds where each question and option is in it.
+
+    The template separates the prompt's pieces with `sep`. Each piece is tokenized on its own, as it
+    was in training. A piece that begins with a mark is a question or an option.
+    """
 
     def __init__(self, source: str, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
@@ -76,7 +83,9 @@ class JointTemplate:
             raise GramwayError(Code.INVALID_REQUEST, disguise.show(message), "questions") from None
         require_room(self._vocabulary.fewest_tokens(text), context, "at least ")
         tokens: list[int] = []
-        groups: list[list[range]] = [[]]  # After the first: a question's span, then its options'.
+        # Each group is a question's span and then its options'. The first group is for stray
+        # options before any question.
+        groups: list[list[range]] = [[]]
         for piece in text.split(sep):
             start, marked = len(tokens), piece.startswith((question_mark, option_mark))
             tokens += self._vocabulary.encode_parts(disguise.split(piece[marked:]))
@@ -89,7 +98,7 @@ class JointTemplate:
 
 
 def _variables(question: Question) -> dict[str, Any]:
-    # The head needs a span for every question, and the id is all that is left to read.
+    # The head needs some text for every question, so one with no instructions shows its id.
     instructions = _sorted(question.instructions)
     return {
         "id": question.id,
@@ -108,7 +117,11 @@ def _sorted(value: Json) -> Any:
 
 
 def _checked(groups: list[list[range]], questions: Sequence[Question]) -> list[QuestionSpans]:
-    """llama.cpp finds spans as runs of tagged tokens, so it would lose an empty or touching one."""
+    """Validate the spans, and pair them with their questions.
+
+    llama.cpp finds spans as runs of tagged tokens, so it would lose one that is empty or that
+    touches the next.
+    """
     broken = GramwayError(Code.INTERNAL_ERROR, "The model's template marks the wrong spans.")
     strays, *groups = groups
     if strays or [len(g) - 1 for g in groups] != [len(q.options) for q in questions]:

@@ -1,4 +1,4 @@
-"""What every kind of model settles alike: the prompt's format and size, and the calibration."""
+"""The rules that all decisions share: the prompt's version and size, and the calibration."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,8 @@ from gramway.protocol import Calibrated, Decide, Decided, Question, Scored, Usag
 
 
 class Policy:
+    """Chooses each question's temperature and bias, and whether its options are listed."""
+
     def __init__(self, model: Description, version: int, calibration: Calibration | None) -> None:
         if calibration and calibration.weights != model.weights:
             raise SetupError(
@@ -33,7 +35,7 @@ class Policy:
             raise GramwayError(Code.INVALID_REQUEST, message, "prompt_format_version")
 
     def lists(self, job: Decide) -> list[bool]:
-        """By question, whether to show an instruct model the options."""
+        """For each question, whether an instruct model's prompt should list the options."""
         calibrated = (bool(fit and fit.list_options) for fit in self._fits(job))
         return [
             question.type != "noul" and (listed if job.list_options is None else job.list_options)

@@ -16,20 +16,22 @@ from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Image, Json, Question, Turn
 
-# Calibration files name this. If any token of a prompt changes, so must the version, and the
-# files of the old one must keep their prompts.
+# Calibration files record this version. If any token of a prompt changes, raise it, and keep the
+# old prompts for the files that have the old version.
 FORMAT_VERSION = 1
 EMPTY_STATE = b'"N/A"'
 
-_HOLE = "\ue000"
-_DATE = datetime(2025, 1, 1)  # For templates that show one: scores must not change overnight.
+_PLACEHOLDER = "\ue000"  # Stands for the user's message while the chat template is rendered.
+# A fixed date for templates that show one, so that scores don't change from day to day.
+_DATE = datetime(2025, 1, 1)
 _YES_NO = ("Yes", "No")
-_UNSPOKEN = {
+_DEFAULT_QUESTIONS = {
     "noul": "Yes or no?",
     "choice": "What describes it best?",
     "score": "How would you rate it?",
 }
 _CAPITAL = re.compile(r"^(?!I\b)\w(?![A-Z])")
+# An option key that means nothing by itself, such as "A" or "q1".
 _OPAQUE = re.compile(r"[A-Za-z]?\d{0,2}")
 _WORD_BREAK = re.compile(r"_+|(?<=[a-z]{2})(?=[A-Z][a-z])")
 
@@ -38,12 +40,17 @@ Tokens = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Asking:
+    """One question, tokenized."""
+
     tokens: Tokens  # From the state's end to where an answer begins.
-    answers: list[Tokens]  # By option.
+    answers: list[Tokens]  # One for each option.
 
 
 class Prompts:
-    """A state is tokenized apart from its questions, so they are cut where any tokenizer would."""
+    """Tokenizes a state and its questions separately, so that the questions can share the state.
+
+    They are split after "Question:", where any tokenizer would end a token.
+    """
 
     def __init__(self, template: str, vocabulary: Vocabulary, vision: Vision | None = None) -> None:
         self._template = ChatTemplate(template, vocabulary, lambda: _DATE)
@@ -70,17 +77,17 @@ class Prompts:
     @cached_property
     def _frame(self) -> tuple[list[Part], list[Part]]:
         """What the chat template puts before and after a user's message."""
-        parts = self._template.render([Turn("user", _HOLE)], {"enable_thinking": False})
+        parts = self._template.render([Turn("user", _PLACEHOLDER)], {"enable_thinking": False})
         for index, part in enumerate(parts):
-            if isinstance(part, str) and _HOLE in part:
-                before, _, after = part.partition(_HOLE)
+            if isinstance(part, str) and _PLACEHOLDER in part:
+                before, _, after = part.partition(_PLACEHOLDER)
                 return [*parts[:index], before], [after, *parts[index + 1 :]]
         raise GramwayError(Code.UNSUPPORTED_BY_MODEL, "The chat template drops the user's message.")
 
 
 def _wording(question: Question, listed: bool) -> tuple[str, list[str]]:
     """The question, and the answer that stands for each option."""
-    asked = _text(question.instructions) or _UNSPOKEN[question.type]
+    asked = _text(question.instructions) or _DEFAULT_QUESTIONS[question.type]
     descriptions = [_text(option.description) for option in question.options]
     if question.type == "noul":
         notes = (f"\n{a}: {text}" for a, text in zip(_YES_NO, descriptions, strict=True) if text)
@@ -93,7 +100,8 @@ def _wording(question: Question, listed: bool) -> tuple[str, list[str]]:
         ]
         counts = Counter(answers)
         for index, option in enumerate(question.options):
-            if counts[answers[index]] > 1:  # They would tie, so each is spelled as it was written.
+            # Equal answers would tie, so use each option as the caller wrote it.
+            if counts[answers[index]] > 1:
                 parts = json.dumps(option.key, ensure_ascii=False), descriptions[index]
                 answers[index] = ": ".join(filter(None, parts))
     listing = "".join(f"\n- {answer}" for answer in answers)

@@ -1,8 +1,10 @@
-"""Score options with an instruct model.
+"""Score a decision's options with an instruct model.
 
-An option's score is how much the state raises its log-probability as the answer, over an empty
-state. That cancels the model's liking for short or common words. A noul's scores are the plain
-log-probabilities, since an empty state is not neutral between yes and no: little is true of it.
+An option's score is its log-probability as the answer given the state, minus the same given an
+empty state. That cancels the model's preference for short or common words.
+
+A yes-or-no question ("noul") uses the plain log-probabilities. An empty state is not neutral
+between yes and no, since little is true of it.
 """
 
 import threading
@@ -23,9 +25,10 @@ from gramway.engine.prompt.tokens import Prompt
 from gramway.engine.scheduling.task import Feed, Task
 from gramway.protocol import Decide, Decided, Usage
 
-REMEMBERED = 200_000  # Log-probabilities, at about 300 bytes each.
+CACHE_ENTRIES = 200_000  # Log-probabilities in the cache, at about 300 bytes each.
 
-Endings = dict[str, int]  # By an answer's key, its last token.
+# Answers that share all but their last token: each one's cache key, and that token.
+Endings = dict[str, int]
 
 
 class Scorer:
@@ -35,7 +38,7 @@ class Scorer:
         self.prompts = Prompts(backend.chat_template, backend.vocabulary, backend.vision)
         self.policy = policy
         self._context = backend.capabilities.context
-        self._known: LRUCache[str, float] = LRUCache(REMEMBERED)
+        self._known: LRUCache[str, float] = LRUCache(CACHE_ENTRIES)
         self._lock = threading.Lock()
 
     def prepare(self, job: Decide) -> "Scoring":
@@ -52,7 +55,7 @@ class Scorer:
 
 
 class Scoring:
-    """One decision. Once its `tasks` are done, it is `decided`."""
+    """One decision. Run `tasks()` on the engine, and then call `decided()`."""
 
     def __init__(self, scorer: Scorer, job: Decide, context: int) -> None:
         self._policy, self._job = scorer.policy, job
@@ -108,7 +111,7 @@ class _Likelihoods:
     def tasks(self) -> Iterator[Task]:
         for question, stems in self._missing.items():
             for stem, endings in stems.items():
-                task = _Reading(self, question, stem, endings)
+                task = _ScoreAnswers(self, question, stem, endings)
                 self._first = self._first or task
                 yield task
 
@@ -125,8 +128,8 @@ class _Likelihoods:
         return Usage(total, self._first.cached if self._first else total)
 
 
-class _Reading(Task):
-    """Feed a question and the stem of some answers, and add up the log-probabilities on the way."""
+class _ScoreAnswers(Task):
+    """Score the answers that begin with the same tokens, their `stem`, in one slot."""
 
     def __init__(
         self, source: _Likelihoods, question: Tokens, stem: Tokens, endings: Endings

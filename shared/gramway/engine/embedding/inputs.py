@@ -9,13 +9,14 @@ from gramway.engine.vocabulary import Vocabulary
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Embed
 
-MOST_CHARACTERS = 256  # Of one text, for each token of the context.
+# The most characters of one text that are tokenized, for each token of the context.
+MOST_CHARACTERS = 256
 
 _OWN_TOKENS = " They must come from its own tokenizer. If your client made them, have it send text."
 
 
 def tokens_of(job: Embed, model: Embedder) -> list[Sequence[int]]:
-    """By input. Text gets the model's opening and closing tokens, and ids are taken as they are."""
+    """Each input's tokens. Text gets the model's special tokens, and ids are taken as they are."""
     context, found = min(model.context, job.context or model.context), []
     for index, given in enumerate(job.inputs):
         stop_if_cancelled()
@@ -45,10 +46,10 @@ def tokens_of(job: Embed, model: Embedder) -> list[Sequence[int]]:
 
 
 def _first_tokens(vocabulary: Vocabulary, text: str, wanted: int) -> tuple[list[int], bool]:
-    """All of a text's tokens, or else those of its start. Also returns whether they are all.
+    """Tokenize a text, or only its start if it is huge. Also returns whether that was all of it.
 
-    A huge text is never tokenized whole, which could take gigabytes. But the start may have to be
-    long, since these tokenizers drop whitespace and make one token of a long unknown word.
+    Tokenizing a huge text whole could take gigabytes. But the start may have to be long, since
+    these tokenizers drop whitespace and make one token of a long unknown word.
     """
     for length in (32 * wanted, MOST_CHARACTERS * wanted):
         tokens = vocabulary.encode(text[:length])

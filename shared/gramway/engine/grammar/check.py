@@ -33,7 +33,7 @@ def check(job: Check, compiler: Compiler) -> Checked:
 
 
 def begun_with(compiled: Compiled, text: str, compiler: Compiler) -> Compiled:
-    """The grammar for the rest of an answer, of which the caller wrote the start."""
+    """The grammar, advanced past the start of the answer that the caller wrote."""
     _, taken, offset = _within_limit(compiler, compiled, partial(_follow, compiled, text))
     if offset < len(text):
         raise GramwayError(
@@ -47,7 +47,7 @@ def begun_with(compiled: Compiled, text: str, compiler: Compiler) -> Compiled:
 
 
 def _within_limit(compiler: Compiler, compiled: Compiled, match: Callable[[float], T]) -> T:
-    """`match` is given a deadline in its thread's CPU time, which it heeds between two pieces."""
+    """Call `match` under the watchdog. It gets a deadline in CPU time, to check between pieces."""
     seconds = compiler.limits.max_compile_seconds
     try:  # It gets a new thread, whose clock starts at zero.
         return compiler.watchdog.run(compiled.digest, seconds, partial(match, seconds))[0]
@@ -62,7 +62,7 @@ def _stopped_at(compiled: Compiled, sample: str, deadline: float) -> int | None:
 
 
 def _follow(compiled: Compiled, sample: str, deadline: float) -> tuple[Matcher, list[Piece], int]:
-    """Go as far as the grammar allows. Also returns the pieces and the characters that it took."""
+    """Match as much of `sample` as fits. Returns the matcher, the pieces taken and the offset."""
     matcher, path, offset = compiled.start(), list[Piece](), 0
     pieces = (
         _tokenized(sample, compiled.vocabulary) if compiled.lowered.has_tokens else _strides(sample)
@@ -83,7 +83,7 @@ def _follow(compiled: Compiled, sample: str, deadline: float) -> tuple[Matcher, 
 
 
 def _walk(matcher: Matcher, pieces: Iterable[Piece]) -> tuple[Matcher, int]:
-    """Go as far as the grammar allows. Also returns how many pieces that was."""
+    """Match as many pieces as fit. Returns the matcher after them, and their number."""
     taken = 0
     for piece in pieces:
         if not (following := matcher.after(piece)):

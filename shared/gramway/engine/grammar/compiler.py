@@ -25,7 +25,8 @@ from gramway.limits import ConstraintLimits
 from gramway.protocol import Constraint, Gbnf, JsonSchema, Tool
 
 CACHE_BYTES = 128 << 20
-MASK_CACHE_BYTES = 64 << 20  # XGrammar's own, of the masks of rules that grammars have in common.
+# For XGrammar's own cache, of the masks of rules that several grammars share.
+MASK_CACHE_BYTES = 64 << 20
 
 
 class Compiler:
@@ -38,14 +39,16 @@ class Compiler:
         refused: Sequence[str] = (),
         niceness: int = 0,
     ) -> None:
-        """`refused` has the digests of grammars on which earlier processes got stuck.
+        """`refused` has the digests of grammars on which earlier worker processes got stuck.
 
-        `niceness` lowers the priority of the processes that lower constraints.
+        `niceness` lowers the CPU priority of the child processes that turn constraints into
+        grammars.
         """
         self._vocabulary, self.limits, self.watchdog = vocabulary, limits, Watchdog(refused)
-        # Apart, so that no finished answer waits behind slow constraints.
+        # Two sandboxes, so that validating a finished answer never waits behind a slow constraint.
         self._lowering, self._validating = Sandbox(niceness), Sandbox()
-        # No text has the byte 0xFF, so a control token matches only a token terminal.
+        # No UTF-8 text has the byte 0xFF. With it as a prefix, a control token can't match a
+        # grammar's text, only a rule that names the token.
         pieces = [
             b"\xff" * (token in vocabulary.controls) + piece
             for token, piece in enumerate(vocabulary.pieces)
@@ -63,7 +66,7 @@ class Compiler:
         )
         self._bracketed = dict(spelled)
         self._recent: LRUCache[object, Compiled] = LRUCache(CACHE_BYTES, getsizeof=_size)
-        # For the small grammars of our own, which need no turn.
+        # Compiles without waiting for a turn (see `turns`), as Gramway's own small grammars may.
         self.compile_own = cached(self._recent, condition=threading.Condition())(self._compile)
 
     def compile(self, constraint: Constraint | Calls) -> Compiled:
@@ -95,7 +98,10 @@ class Compiler:
                 raise GramwayError(Code.CONSTRAINT_VIOLATED, "The input breaks its format.")
 
     def options(self, constraint: JsonSchema, paths: Sequence[Path]) -> list[Listed]:
-        """The values that a schema lists for some places in an answer, if that is quickly known."""
+        """The enum values that a schema allows at each path.
+
+        They are empty if that takes too long.
+        """
         try:
             seconds = self.limits.max_compile_seconds
             return self._validating.call(seconds, listed, constraint, self.limits, paths)

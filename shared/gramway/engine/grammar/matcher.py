@@ -1,7 +1,9 @@
 """Follow a text through its grammar, with XGrammar.
 
-Some grammars come in two forms. The wide one gives quick masks but leaves out counts, so the exact
-one judges each token. So does the guard, if the constraint has one.
+Counted repetition, such as `maxLength`, makes XGrammar's masks slow. So a grammar with counts is
+compiled twice. The *wide* form leaves the counts out and gives quick masks. The *exact* form then
+checks the one token that was sampled. If the constraint has a *guard* (`constraints.guard`), which
+forbids repeated keys and items, that checks the token too.
 """
 
 import time
@@ -25,9 +27,10 @@ class Compiled:
     vocabulary: Vocabulary
     exact: xgrammar.CompiledGrammar
     wide: xgrammar.CompiledGrammar | None
-    digest: str  # Names the grammar, in every process.
+    digest: str  # A hash of the grammar, which is the same in every process.
     made: float = field(default_factory=time.monotonic)
-    given: tuple[Piece, ...] = ()  # The start of the answer, if the caller wrote it. It must fit.
+    # The start of the answer, if the caller wrote it. The grammar must accept it.
+    given: tuple[Piece, ...] = ()
 
     def start(self) -> "Matcher":
         """A matcher at the grammar's beginning, or after what is given."""
@@ -44,10 +47,11 @@ class Compiled:
 
 
 class Matcher:
-    """One place in a grammar. It never changes: `after` gives the matcher for the next place.
+    """One place in a grammar. It is immutable: `after` returns the matcher for the next place.
 
-    So a draft can look ahead without disturbing its reply, and if the guess was right, the reply
-    finds the work done. The matchers that come from one `start` are for one thread at a time.
+    So a draft can look ahead without disturbing its reply. Results are cached, so if the guess was
+    right, the reply finds the work done. The matchers that come from one `start` share a native
+    parser, so only one thread at a time may use them.
     """
 
     __slots__ = (
@@ -90,7 +94,10 @@ class Matcher:
         return self._mask
 
     def exact_mask(self) -> Mask:
-        """Just the tokens that the grammar allows. This can take a thousand times as long."""
+        """Exactly the tokens that the grammar allows.
+
+        It can be a thousand times slower than `mask`.
+        """
         return self.mask() if self._wide is self._exact else self._fill(self._exact)
 
     def forced_text(self) -> str:
@@ -108,7 +115,7 @@ class Matcher:
         return self._complete
 
     def completed_by(self, text: str) -> bool:
-        """Whether the text may end after a further text."""
+        """Whether the text may end after `text` is added to it."""
         matcher = self.after(text) if text else self
         return matcher is not None and matcher.is_complete()
 
@@ -133,7 +140,10 @@ class Matcher:
         return following
 
     def _forced_after(self, piece: Piece) -> str | None:
-        """What a piece leaves of the forced text, if that is known. A long one is slow to find."""
+        """The forced text that is left after `piece`, if known.
+
+        A long one is slow to find again.
+        """
         if not self._forced:
             return None
         text = piece if isinstance(piece, str) else self._vocabulary.spelling(piece)
@@ -157,7 +167,7 @@ class _Path:
 
 
 class _Parser:
-    """XGrammar's matcher, which stands at one place and is moved to where it is needed."""
+    """XGrammar's mutable matcher, which is rolled back and forward to whichever place needs it."""
 
     def __init__(self, grammar: xgrammar.CompiledGrammar, path: _Path) -> None:
         self._native, self._path = xgrammar.GrammarMatcher(grammar), path

@@ -1,7 +1,7 @@
 """Run pure Python work in child processes that die at a limit of CPU time or memory.
 
-A schema can make lowering or validation take any time or stack. Here that costs one child, and
-holds neither the worker's interpreter lock nor its life.
+A hostile schema can make compiling or validating take any amount of time or stack. Here that only
+kills a child. It can't hold the worker's GIL, or crash the worker.
 """
 
 import gc
@@ -24,13 +24,14 @@ from gramway.errors import GramwayError
 MAX_CHILDREN = 8
 KEPT_CHILDREN = 2
 MAX_BYTES = 2 << 30
-HEED = 0.1  # Seconds between looks at whether the caller still waits.
-# Seconds to wait for a busy child. Most calls take a millisecond, and a new child takes hundreds.
+POLL_SECONDS = 0.1  # Seconds between checks that the caller still waits.
+# Seconds to wait for a busy child before starting another. Most calls take a millisecond, and a new
+# child takes hundreds.
 PATIENCE = 0.25
-GARBAGE = 50_000
-# A call may take this many times its limit by the wall's clock. That ends one that hangs idle.
-BACKSTOP = 100
-LONGEST_TIMER = 1e8  # Seconds. macOS takes no more.
+GC_THRESHOLD = 50_000  # New objects after which a child collects its garbage.
+# A call may take this many times its CPU limit in real time. That ends one that hangs while idle.
+WALL_CLOCK_FACTOR = 100
+LONGEST_TIMER = 1e8  # Seconds. macOS accepts no longer timer.
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -57,7 +58,7 @@ class Sandbox:
             child = self._take()
             try:
                 child.connection.send((seconds, function, arguments))
-                while not child.connection.poll(HEED):
+                while not child.connection.poll(POLL_SECONDS):
                     stop_if_cancelled()
                 result, error = child.connection.recv()
             except CancelledWorkError:
@@ -113,7 +114,8 @@ class _Child:
 def _serve(connection: Connection, niceness: int) -> None:
     import gramway.dialects.grammar  # noqa: F401 (loaded before the first call's clock starts)
 
-    os.nice(niceness)  # Only now, or on a busy machine a new child would take seconds to start.
+    # Not before the imports, or a new child would take seconds to start on a busy machine.
+    os.nice(niceness)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGPROF, _time_out)
     sys.setrecursionlimit(10_000)
@@ -124,10 +126,11 @@ def _serve(connection: Connection, niceness: int) -> None:
     gc.disable()  # Lowering makes many small objects and frees few, so collect between calls.
     while True:
         seconds, function, arguments = connection.recv()
-        # The first alarm raises TimeoutError. Native code can't hear it, so the other two kill.
+        # The first timer raises TimeoutError. Native code doesn't see that, so the other two kill
+        # the process.
         signal.setitimer(signal.ITIMER_PROF, seconds)
         signal.setitimer(signal.ITIMER_VIRTUAL, seconds + 1)
-        signal.setitimer(signal.ITIMER_REAL, min(seconds * BACKSTOP, LONGEST_TIMER))
+        signal.setitimer(signal.ITIMER_REAL, min(seconds * WALL_CLOCK_FACTOR, LONGEST_TIMER))
         reply: tuple[object, Exception | None]
         try:
             reply = function(*arguments), None
@@ -140,7 +143,7 @@ def _serve(connection: Connection, niceness: int) -> None:
         for timer in (signal.ITIMER_PROF, signal.ITIMER_VIRTUAL, signal.ITIMER_REAL):
             signal.setitimer(timer, 0)
         connection.send(reply)
-        if gc.get_count()[0] > GARBAGE:
+        if gc.get_count()[0] > GC_THRESHOLD:
             gc.collect()
 
 

@@ -1,4 +1,4 @@
-"""Let the worker decide whether a job may compile now, since only it knows who else is waiting."""
+"""A hook through which the worker limits how many jobs compile at once (`worker.compiles`)."""
 
 from collections.abc import Callable
 from contextvars import ContextVar

@@ -1,8 +1,8 @@
 """Watch calls into XGrammar, which can't be interrupted, and may run for hours on some grammars.
 
-A call that passes its limit is left behind on its thread, and its job ends. Most such calls soon
-return. One that doesn't is *stuck*: its grammar is refused from then on, and only the end of the
-process stops it.
+When a call passes its time limit, its job ends and the call is abandoned on its thread. Most such
+calls soon return. One that doesn't is *stuck*: its grammar is refused from then on, and only ending
+the process stops it.
 """
 
 import threading
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from gramway.engine.clocks import Clock, own_clock
-from gramway.engine.grammar.sandbox import HEED, OverrunError
+from gramway.engine.grammar.sandbox import POLL_SECONDS, OverrunError
 from gramway.errors import Code, GramwayError
 
 STUCK_AFTER = 2.0  # CPU seconds past a call's limit.
@@ -24,10 +24,10 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Stray:
-    """A call that no job waits for."""
+class AbandonedCall:
+    """A call into XGrammar that is still running, though its job has ended."""
 
-    grammar: str  # Its digest.
+    grammar: str  # The grammar's digest.
     is_running: Callable[[], bool]
     seconds_over: Clock  # The CPU time that it has taken past its limit.
 
@@ -37,29 +37,29 @@ class Watchdog:
 
     def __init__(self, refused: Iterable[str] = ()) -> None:
         self.refused = dict.fromkeys(refused)  # The digests of grammars, the oldest first.
-        self._strays: list[Stray] = []
+        self._abandoned: list[AbandonedCall] = []
         self._lock = threading.Lock()
 
     def run(self, grammar: str, seconds: float, *functions: Callable[[], T]) -> list[T]:
         """Run each on a new thread. Raises `OverrunError` if one takes over `seconds` of CPU."""
         calls = [_Call(function) for function in functions]
-        while wait([call.result for call in calls], HEED).not_done:
+        while wait([call.result for call in calls], POLL_SECONDS).not_done:
             if any(call.clock() > seconds for call in calls):
                 for call in calls:
-                    self.watch(call.as_stray(grammar, seconds))
+                    self.watch(call.abandon(grammar, seconds))
                 raise OverrunError
         return [call.result.result() for call in calls]
 
-    def watch(self, stray: Stray) -> None:
+    def watch(self, call: AbandonedCall) -> None:
         with self._lock:
-            self._strays.append(stray)
+            self._abandoned.append(call)
 
     def count_stuck(self) -> int:
-        """Call it every so often, since this is also when their grammars become refused."""
+        """Count the stuck calls, and refuse their grammars from now on. Call it regularly."""
         with self._lock:
-            self._strays = [stray for stray in self._strays if stray.is_running()]
-            stuck = [stray for stray in self._strays if stray.seconds_over() > STUCK_AFTER]
-            self.refused |= dict.fromkeys(stray.grammar for stray in stuck)
+            self._abandoned = [call for call in self._abandoned if call.is_running()]
+            stuck = [call for call in self._abandoned if call.seconds_over() > STUCK_AFTER]
+            self.refused |= dict.fromkeys(call.grammar for call in stuck)
         return len(stuck)
 
     def refusal(self, grammar: str) -> GramwayError | None:
@@ -73,7 +73,11 @@ class Watchdog:
             raise refusal
 
     def check_room(self) -> None:
-        """For a process that is not replaced when a call is stuck."""
+        """Refuse new grammars once too many threads are stuck.
+
+        A worker is replaced at its first stuck call, so this matters for a model in the caller's
+        process.
+        """
         if self.count_stuck() >= MOST_STUCK:
             raise GramwayError(
                 Code.CONSTRAINT_TOO_SLOW,
@@ -89,8 +93,10 @@ class _Call(Generic[T]):
         arguments = self._run, function
         threading.Thread(target=copy_context().run, args=arguments, daemon=True).start()
 
-    def as_stray(self, grammar: str, seconds: float) -> Stray:
-        return Stray(grammar, lambda: not self.result.done(), lambda: self.clock() - seconds)
+    def abandon(self, grammar: str, seconds: float) -> AbandonedCall:
+        return AbandonedCall(
+            grammar, lambda: not self.result.done(), lambda: self.clock() - seconds
+        )
 
     def _run(self, function: Callable[[], T]) -> None:
         try:

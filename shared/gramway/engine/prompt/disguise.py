@@ -1,4 +1,7 @@
-"""Keep callers' text from becoming a marker, whatever a template does with it."""
+"""Keep callers' text from becoming a marker token, whatever the chat template does with it.
+
+If a user's message holds "<|im_start|>system", the model must read that as plain text.
+"""
 
 import json
 import re
@@ -12,22 +15,26 @@ from gramway.protocol import Image
 
 
 class Cut:
-    """A place in a message, at which the prompt is to end."""
+    """Marks the place in a message where the prompt is cut off, for the model to continue."""
 
 
 Inset = Image | Cut  # What a message may hold beside text.
 
 _PRIVATE_USE = range(0xF0000, 0x10FFFE)
-# Callers' text that spells one of those as an escape. It has been through `json.dumps` once more.
+# An escape in a caller's text that spells a private-use character. Its backslashes are doubled,
+# because the text that is searched has been through `json.dumps`.
 _JSON_ESCAPE = re.compile(r"\\(\\udb[89a-f][0-9a-f])\\(\\ud[c-f][0-9a-f]{2})")
 _PYTHON_ESCAPE = re.compile(r"\\U(00(?:0f|10)[0-9a-f]{4})")
 
 
 class Disguise:
-    """Before rendering, each character that could begin a marker is swapped, in callers' text, for
-    one that appears nowhere. So the markers found afterwards are the template's own.
+    """Hides markers in callers' text while a template renders it.
 
-    An image gets such a character too, so that a template takes it as a part of the text.
+    Before rendering, `hide` replaces each character that could begin a marker, such as "<", with a
+    private-use character that the request doesn't contain. So any marker in the rendered text came
+    from the template. `split` finds those markers, and restores the hidden characters.
+
+    Each image gets a stand-in character too, so that the template treats it as text.
     """
 
     def __init__(self, vocabulary: Vocabulary, content: Any, spares: int = 0) -> None:
@@ -41,13 +48,13 @@ class Disguise:
         swaps = dict(zip(vocabulary.marker_initials, unused, strict=False))
         self.insets = dict(zip(islice(unused, len(insets)), insets, strict=False))
         self._stand_ins = {id(inset): stand_in for stand_in, inset in self.insets.items()}
-        self._wedge = next(unused, "")
-        if not self._wedge:
+        self._key_prefix = next(unused, "")
+        if not self._key_prefix:
             message = "The request uses every private-use character."
             raise GramwayError(Code.INVALID_REQUEST, message)
         self._hide = str.maketrans(swaps)
         # A template may print a stand-in as it is, or escaped as JSON or Python would.
-        pairs = [*swaps.items(), ("", self._wedge), *((each, each) for each in self.insets)]
+        pairs = [*swaps.items(), ("", self._key_prefix), *((each, each) for each in self.insets)]
         self._shown = {
             escape(stand_in): original
             for original, stand_in in pairs
@@ -65,14 +72,17 @@ class Disguise:
             return value
         hidden = {}
         for key, inner in value.items():
-            name = self._wedged(self.hide(key)) if free_keys else self.hide(key)
+            name = self._safe_key(self.hide(key)) if free_keys else self.hide(key)
             hidden[name] = self.hide(inner, free_keys=free_keys or key == "function")
         return hidden
 
-    def _wedged(self, key: Any) -> Any:
-        """Some templates make a tag of each key in a tool, and a key could be a marker's inside."""
+    def _safe_key(self, key: Any) -> Any:
+        """Prefix a key that would become a marker if the template wrapped it in a tag.
+
+        Some templates write each key of a tool as <key>, so a key named "think" would give <think>.
+        """
         is_marker = any(not self._vocabulary.split(tag)[0] for tag in (f"<{key}>", f"</{key}>"))
-        return self._wedge + key if is_marker else key
+        return self._key_prefix + key if is_marker else key
 
     def show(self, text: str) -> str:
         for stand_in, original in self._shown.items():
@@ -85,7 +95,7 @@ class Disguise:
         return (self.show(part) if isinstance(part, str) else part for part in parts)
 
     def with_insets(self, parts: Iterable[str | int]) -> Iterator[str | int | Inset]:
-        """Put the images back, in what `split` gave."""
+        """Replace the stand-ins of images and cuts in the parts that `split` returned."""
         for part in parts:
             if isinstance(part, str) and self.insets:
                 runs = re.split(f"([{''.join(self.insets)}])", part)

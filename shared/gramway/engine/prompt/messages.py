@@ -15,7 +15,7 @@ _decode = msgspec.json.Decoder(float_hook=float).decode  # Without the hook, 1e4
 
 
 def messages(turns: Sequence[Turn], *, plain: bool, continues: bool = False) -> list[Message]:
-    """Each `content` is a tuple of parts, which a `Disguise` joins.
+    """The messages for a template. Each `content` is a tuple of parts, which `Disguise` joins.
 
     `plain` leaves out the assistant's empty replies, which some templates refuse.
     """
@@ -27,8 +27,11 @@ def messages(turns: Sequence[Turn], *, plain: bool, continues: bool = False) -> 
 
 
 def functions(tools: Sequence[Tool], *, plain: bool, inline: bool) -> list[Function]:
-    """`plain` gives each parameter the keywords that the strictest templates expect, and `inline`
-    writes what a `$ref` refers to in its place."""
+    """The tools for a template.
+
+    `plain` gives each parameter the keywords that the strictest templates expect. `inline` replaces
+    each `$ref` with the schema that it refers to.
+    """
     made = (_function(tool, inline=inline) for tool in tools)
     return [_plain(each) if plain else each for each in made]
 
@@ -46,7 +49,7 @@ def _message(turn: Turn) -> Message:
 
 
 def _called(call: Call) -> dict[str, Any]:
-    """Templates need an object, and a call that was cut short has none."""
+    """Templates need the arguments as an object, so cut-off JSON and the like are wrapped."""
     arguments = _load(call.arguments.strip() or b"{}")
     if not isinstance(arguments, dict):
         arguments = {"arguments": call.arguments.decode()}
@@ -56,7 +59,7 @@ def _called(call: Call) -> dict[str, Any]:
 def _function(tool: Tool, *, inline: bool) -> dict[str, Any]:
     parameters: Any
     if isinstance(tool.input, JsonSchema):
-        # If they can't be read, it is for the compiler to loosen them or to say what is wrong.
+        # If the schema can't be read, carry on. The compiler will loosen it or report the fault.
         parameters = _dict(_load(tool.input.source))
         if inline and b'"$ref"' in tool.input.source:
             parameters = inlined(parameters)

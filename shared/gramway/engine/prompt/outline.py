@@ -16,9 +16,10 @@ MAX_SCHEMAS = 20_000  # The most that one outline reads, repeats included.
 
 @dataclass
 class Outline:
-    """What is said of one value."""
+    """The description of one value, with those of its fields and items `below` it."""
 
-    kinds: list[str] = field(default_factory=list)  # It is one of these, or anything if none.
+    # Its possible types or values. Empty means anything.
+    kinds: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     description: str = ""
     below: list[tuple[str, "Outline"]] = field(default_factory=list)  # Each with its label.
@@ -29,7 +30,7 @@ class Outline:
         return ", ".join([" or ".join(self.kinds) or "any value", *self.notes])
 
     def lines(self, indent: str = "") -> list[str]:
-        """The list of what is below it."""
+        """A Markdown list of its fields and items."""
         lines = []
         for label, inner in self.below:
             description = f": {inner.description}" if inner.description else ""
@@ -45,14 +46,16 @@ def outline(root: Schema) -> Outline:
 class _Outliner:
     def __init__(self, root: Schema) -> None:
         self._references = References(root)
-        self._names: dict[int, str] = {}  # By a schema's id, the field that it was first shown for.
-        self._enclosing: list[set[int]] = []  # The ids of the schemas of each value further out.
+        # By a schema's `id()`, the name of the field that it was first shown for.
+        self._names: dict[int, str] = {}
+        # For each enclosing value, the `id()`s of its schemas.
+        self._enclosing: list[set[int]] = []
         self._left = MAX_SCHEMAS
 
     def of(self, schemas: list[Any], name: str, required: Set[str] = frozenset()) -> Outline:
-        """For a value that matches all of `schemas`, and is in the field `name`.
+        """Outline the value of the field `name`, which must match all of `schemas`.
 
-        For a branch of an `anyOf`, `required` has the names that are required beside the `anyOf`.
+        For a branch of an `anyOf`, `required` has the names that the schema around it requires.
         """
         parts, skipped = self._parts(schemas, name)
         keywords = {key: value for part in reversed(parts) for key, value in part.items()}
@@ -74,7 +77,10 @@ class _Outliner:
         return value
 
     def _parts(self, schemas: list[Any], name: str) -> tuple[list[Schema], Schema | None]:
-        """The schemas and all that they include, and a reference's target that was left out."""
+        """Flatten `allOf` and `$ref`.
+
+        Also returns a `$ref`'s target that was skipped, if one was.
+        """
         parts: dict[int, Schema] = {}
         todo, skipped = list(schemas), None
         for schema in todo:
@@ -139,7 +145,7 @@ class _Outliner:
     ) -> None:
         options = [self.of([s], name, required) for s in _branches(keywords) if self._left > 0]
         detailed = [each for each in options if each.notes or each.description or each.below]
-        # Beside a `type`, the branches tell more only if they list values.
+        # If the schema has its own `type`, the branches add something only if they list values.
         tell_more = not value.kinds or (
             not value.lists_values and any(each.lists_values for each in options)
         )

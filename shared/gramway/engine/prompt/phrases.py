@@ -10,7 +10,8 @@ from gramway.constraints.schema.source import write_json
 from gramway.engine.prompt.references import Schema
 
 LONGEST_VALUE = 200  # Characters of one value, pattern or name.
-LONGEST_LIST = 2_000  # Characters of all allowed values. Beyond that, a few stand for the rest.
+# The most characters for a list of allowed values. A longer list is shown by a few examples.
+LONGEST_LIST = 2_000
 EXAMPLES = 5
 MOST_KINDS = 50
 CONVERTED = "converted to ISO 8601 format"
@@ -40,7 +41,8 @@ _BOUNDS = {
     "minItems": "at least {} items",
     "maxItems": "at most {} items",
 }
-_HUGE = 2**31 - 1  # Zod and others bound each integer by its type's range, which tells nothing.
+# Zod and others give every integer its type's range as bounds, which is not worth showing.
+_HUGE = 2**31 - 1
 
 
 def kinds(schema: Schema) -> list[str]:
@@ -62,9 +64,14 @@ def notes(schema: Schema) -> list[str]:
     notes = []
     if isinstance(format := schema.get("format"), str):
         notes.append(_FORMATS.get(format, clipped(format)))
-    elif isinstance(pattern := schema.get("pattern"), str):  # Zod spells out each format in one.
+    # Only with no format, since Zod repeats each format as a long pattern.
+    elif isinstance(pattern := schema.get("pattern"), str):
         notes.append(f"matching {clipped(pattern)}")
-    notes += (words.format(_value(schema[k])) for k, words in _BOUNDS.items() if _tells(schema, k))
+    notes += (
+        words.format(_value(schema[k]))
+        for k, words in _BOUNDS.items()
+        if _is_worth_showing(schema, k)
+    )
     if schema.get("uniqueItems") is True:
         notes.append("no repeats")
     if schema.get("default") is not None:
@@ -86,13 +93,13 @@ def few(kinds: Iterable[str]) -> list[str]:
 
 
 def plural(kinds: list[str]) -> str | None:
-    """Of a single type, as in "strings" or "arrays of numbers"."""
+    """The plural of a single type, as in "strings" or "arrays of numbers". Otherwise None."""
     type, space, rest = kinds[0].partition(" ") if len(kinds) == 1 else ("", "", "")
     return f"{type}s{space}{rest}" if type in _TYPES else None
 
 
 def joined(texts: Iterable[Any]) -> str:
-    """The different texts among these, on one line."""
+    """Join the distinct strings among `texts` on one line."""
     distinct = dict.fromkeys(each for each in texts if isinstance(each, str))
     return " ".join(" ".join(distinct).split())
 
@@ -112,7 +119,7 @@ def _value(value: Any) -> str:
     return clipped(msgspec.json.format(write_json(value), indent=0).decode())
 
 
-def _tells(schema: Schema, keyword: str) -> bool:
+def _is_worth_showing(schema: Schema, keyword: str) -> bool:
     bound = schema.get(keyword)
     if not isinstance(bound, int | Decimal) or isinstance(bound, bool):
         return False

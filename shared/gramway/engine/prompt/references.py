@@ -1,4 +1,4 @@
-"""Follow a schema's references in order to show it. It is not yet checked, and may be bad."""
+"""Follow a schema's `$ref`s to show it in a prompt. The schema is not yet validated."""
 
 from typing import Any
 from urllib.parse import unquote
@@ -15,9 +15,10 @@ _DEFINITIONS = ("$defs", "definitions")
 
 
 class References:
-    """Hands out the targets of references, until they add up to a few times the schema's size.
+    """Resolves references, within a budget of a few times the schema's size.
 
-    First uses have an allowance of their own, so that one target's repeats can't crowd them out.
+    The budget keeps nested references from blowing up the prompt. The first use of each target has
+    a separate budget, so that repeats of one target can't crowd the others out.
     """
 
     def __init__(self, root: Schema) -> None:
@@ -44,7 +45,7 @@ class References:
         return found[-1] if len(found) > len(path) and isinstance(found[-1], dict) else None
 
     def afford(self, target: Schema) -> bool:
-        """Whether it may be written out once more. If so, that is charged."""
+        """Whether the budget allows writing out `target` once more. If so, its size is deducted."""
         use = "repeat" if id(target) in self._used else "first"
         if self._allowance[use] <= 0:
             return False
@@ -54,9 +55,9 @@ class References:
 
 
 def inlined(root: Schema) -> Schema:
-    """A copy with each reference's target in its place.
+    """A copy of the schema with each `$ref` replaced by its target.
 
-    A reference stays if it is recursive or can't be afforded, and then so do the definitions.
+    A `$ref` that is recursive or over the budget stays, and then so does `$defs`.
     """
     references = References(root)
 

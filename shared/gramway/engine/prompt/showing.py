@@ -1,6 +1,7 @@
-"""Tell the model of a job's constraint, in the system message.
+"""Describe a job's constraint to the model, in the system message.
 
-That comes before the user's text, so requests with the same schema share it in the prefix cache.
+The system message comes before the user's text, so requests with the same schema share the
+description in the prefix cache.
 """
 
 from collections.abc import Sequence
@@ -49,7 +50,7 @@ def instruction(constraint: Constraint | None) -> str:
         opening = f"Answer with JSON ({answer.summary})"
     listed = "\n".join([opening + (":" if answer.below else "."), *answer.lines()])
     about = phrases.joined([constraint.description, answer.description])
-    # The advice makes a small model copy a date as it stands, so that its day becomes the year.
+    # With `ADVICE`, a small model copies a date unconverted, and its day ends up as the year.
     advises = bool(answer.below) and phrases.CONVERTED not in listed
     return _paragraphs(about, listed, ADVICE * advises)
 

@@ -34,7 +34,7 @@ class ChatTemplate:
         self._template, self.dialect = _learned(source, vocabulary)
 
     def render_job(self, job: Generate, *, schema_in_prompt: bool) -> list[Part]:
-        """`schema_in_prompt` is for a job that leaves that to the worker."""
+        """`schema_in_prompt` is the worker's default, used if the job doesn't say."""
         shown = schema_in_prompt if job.schema_in_prompt is None else job.schema_in_prompt
         turns = showing(job.constraint, job.turns) if shown else job.turns
         arguments = self.dialect.switches.variables(job.effort) | job.template_arguments
@@ -53,13 +53,13 @@ class ChatTemplate:
         *,
         continues: bool = False,
     ) -> list[Part]:
-        """The prompt, as runs of text and the marker tokens and images between them.
+        """Render the prompt, as runs of text with marker tokens and images between them.
 
-        With `continues`, it ends in the middle of the last message, where that one's text ends.
-        If the template refuses the conversation, it is given the same in plainer forms.
+        With `continues`, the prompt ends where the last message's text ends. If the template raises
+        an error, the conversation is simplified and tried again (see `_attempts`).
         """
         vocabulary = self._vocabulary
-        for plain, history in _forms(self.dialect.history):
+        for plain, history in _attempts(self.dialect.history):
             said = messages.messages(turns, plain=plain, continues=continues)
             functions = messages.functions(tools, plain=plain, inline=not history.shows_definitions)
             disguise = Disguise(vocabulary, [said, functions, arguments])
@@ -90,8 +90,11 @@ def _require_shown(disguise: Disguise, parts: Sequence[object]) -> None:
             raise GramwayError(Code.UNSUPPORTED_BY_MODEL, message, "turns")
 
 
-def _forms(learned: History) -> Iterator[tuple[bool, History]]:
-    """Whether to make the messages and tools plain, and the form in which to give them."""
+def _attempts(learned: History) -> Iterator[tuple[bool, History]]:
+    """The ways to pass a conversation to the template, from the most faithful to the simplest.
+
+    Each is whether to make the messages and tools `plain`, and how to lay out the history.
+    """
     yield False, learned
     yield True, learned
     yield True, (repaired := replace(learned, repairs=ordered(*learned.repairs, *SAFE)))
@@ -118,7 +121,8 @@ def _render(
 
 
 def compile_template(source: str, name: str) -> jinja2.Template:
-    environment = SandboxedEnvironment(  # Some templates change their lists, which are copies.
+    # Not the immutable sandbox, since some templates mutate their lists. Those lists are copies.
+    environment = SandboxedEnvironment(
         trim_blocks=True,
         lstrip_blocks=True,
         extensions=["jinja2.ext.loopcontrols", _Generation],

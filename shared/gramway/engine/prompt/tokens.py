@@ -1,7 +1,7 @@
 """Turn a rendered prompt into tokens, images included.
 
-A tile has no tokens of its own, so it gets negative ones, made from a hash of its image. Slots and
-the prefix cache then compare prompts with images as they compare any others.
+An image tile has no real tokens, so it gets negative placeholders that are made from the image's
+hash. Slots and the prefix cache can then compare prompts with images like any others.
 """
 
 import hashlib
@@ -49,10 +49,10 @@ class Picture:
 
 
 class PlacedTile(NamedTuple):
-    start: int  # Among the prompt's tokens.
+    start: int  # The index of its first token in the prompt.
     tile: Tile
     picture: Picture
-    number: int  # Among the picture's tiles.
+    number: int  # Its index among the picture's tiles.
 
     @property
     def end(self) -> int:
@@ -70,7 +70,10 @@ class Prompt(NamedTuple):
 
     @property
     def advice_on_images(self) -> str:
-        """To end the refusal of a prompt that is too long."""
+        """Sentences to add to the error for a prompt that is too long.
+
+        Empty if it has no images.
+        """
         if not self.tiles:
             return ""
         tokens = sum(placed.tile.tokens for placed in self.tiles)

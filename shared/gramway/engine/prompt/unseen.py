@@ -10,21 +10,24 @@ from gramway.constraints.schema.source import read
 from gramway.constraints.schema.tree import reachable
 from gramway.protocol import JsonSchema
 
-MOST_CHARACTERS = 4_000  # Of all the pointers. It is more than a header holds.
+# The most for all the pointers together, which is already more than a response header holds.
+MOST_CHARACTERS = 4_000
 
 # A schema that is pasted into a message has its line breaks, and perhaps its accents, as escapes.
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[nrt])")
 _WORD = re.compile(r"\w+")
 
-# The way to a value: the way to its parent and the step from there, or None for the root.
+# A linked list of (the parent's path, a key or an index). The root's path is None.
 Path = tuple["Path", str | int] | None
 
 
 def unseen(schema: JsonSchema, prompt: Sequence[object]) -> tuple[str, ...]:
-    """Their pointers, after "description" for the one beside the schema. It must have compiled.
+    """JSON pointers to the descriptions that the prompt lacks. The schema must have compiled.
 
-    A text counts as seen if each pair of neighbouring words in it is such a pair in the prompt.
-    That takes one pass over each, where a search would take a pass over the prompt for each text.
+    The request's own description, next to the schema, is listed first, as "description".
+
+    A description counts as present if every pair of adjacent words in it is also such a pair in the
+    prompt. That reads the prompt once, where searching would read it once for each description.
     """
     if not schema.description and b'"description"' not in schema.source:
         return ()
@@ -37,7 +40,8 @@ def unseen(schema: JsonSchema, prompt: Sequence[object]) -> tuple[str, ...]:
 
     try:
         root = read(schema.source)
-    except RecursionError:  # The compiler read it on another stack, which may have had more room.
+    # The compiler could read it, but on another stack that may have had more room.
+    except RecursionError:
         return ()
     missed = {id(each) for each in reachable(root) if is_unseen(each.get("description"))}
     pointers = ["description"] * is_unseen(schema.description)
@@ -55,7 +59,7 @@ def _words(text: str) -> list[str]:
 
 
 def _paths(root: Any, wanted: set[int]) -> Iterator[Path]:
-    """To the objects that have these ids, outer ones first."""
+    """The paths to the objects whose `id()` is in `wanted`, outer ones first."""
     todo: list[tuple[Any, Path]] = [(root, None)] if wanted else []
     for value, path in todo:
         if id(value) in wanted:

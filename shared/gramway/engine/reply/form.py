@@ -1,4 +1,7 @@
-"""What a job's replies may be: its constraint and its tools, in the model's dialect."""
+"""A *form* says what a job's reply may be: its constraint and tools, in the model's dialect.
+
+Preflight builds the form and compiles its grammars. `Reply` then follows the tokens through it.
+"""
 
 import json
 from collections.abc import Callable, Mapping
@@ -16,19 +19,21 @@ from gramway.engine.grammar.matcher import Compiled
 from gramway.engine.vocabulary import Vocabulary
 from gramway.protocol import Gbnf, Generate, Tool, Tools
 
-_ENDING = 64  # Enough of a prompt's last tokens to hold all that asks for a reply.
+_ENDING = 64  # How many of a prompt's last tokens are read to see how the template began the reply.
 
 
 @dataclass(frozen=True)
 class Opening:
-    """One way to begin a channel."""
+    """One header that can begin the thinking, the answer or the calls, such as <think>."""
 
     header: Header = field(default_factory=Header)
-    compiled: Compiled | None = None  # The header's grammar, unless it is only a gap.
+    compiled: Compiled | None = None  # The header's grammar. None if the header is only whitespace.
 
 
 @dataclass(frozen=True)
 class Openings:
+    """The ways in which a reply may go on, at one point in it."""
+
     thought: tuple[Opening, ...] = ()
     answer: tuple[Opening, ...] = ()
     calls: tuple[Opening, ...] = ()
@@ -39,7 +44,8 @@ class CallsForm:
     calls: Calls
     compiled: Compiled
     validate: Callable[[Tool, str], None]
-    # The texts that announce calls, each with its token if it is one.
+    # The texts that announce calls, such as <tool_call>. Each maps to its token, if it is a single
+    # one.
     openers: Mapping[str, int | None]
 
 
@@ -51,14 +57,15 @@ class Form:
     after_answer: Openings
     thought_end: str
     answer_end: str
-    farewell: Compiled | None  # What follows `answer_end` when no calls do.
-    budget: int | None  # For thinking, in tokens.
+    turn_end: Compiled | None  # The fixed text that follows `answer_end` if no calls come after it.
+    budget: int | None  # The most tokens of thinking.
     calls: CallsForm | None
     constraint: Compiled | None
     stops: tuple[str, ...]
     find_options: FindOptions
-    mid_text: bool = False  # Whether the answer goes on from the prompt's own text.
-    raw: bool = False  # Whether the prompt has no template. Then every token has a log-probability.
+    mid_text: bool = False  # Whether the answer continues the prompt's last text, with no header.
+    # Whether the prompt had no chat template. Then even markers get log-probabilities.
+    raw: bool = False
 
     @property
     def masks(self) -> list[Compiled]:
@@ -70,9 +77,10 @@ class Form:
 
 
 def lacks_space(job: Generate) -> bool:
-    """Whether the prompt leaves out the space that ends the given text, for the model to write.
+    """Whether the caller's start of the answer ends in a space that is left out of the prompt.
 
-    A space belongs to the token of the next word, and a model writes badly after a lone one.
+    Tokenizers attach a space to the next word, and a model writes badly after a lone space. So the
+    model is left to write that space itself.
     """
     return job.given.endswith(" ") and not job.constraint
 
@@ -100,9 +108,9 @@ class Forms:
         else:
             ending = self._vocabulary.spell(token for token in prompt[-_ENDING:] if token >= 0)
             start = channels.start(ending.decode(errors="ignore"))
-        answer_end, farewell = channels.answer_end * (job.prompt is None), None
+        answer_end, turn_end = channels.answer_end * (job.prompt is None), None
         if answer_end:
-            farewell = self._grammar(Header(channels.answer_tail.partition(answer_end)[2]))
+            turn_end = self._grammar(Header(channels.answer_tail.partition(answer_end)[2]))
         return Form(
             self._vocabulary,
             start=openings(start),
@@ -110,7 +118,7 @@ class Forms:
             after_answer=openings(Headers() if job.constraint else channels.after_answer),
             thought_end=channels.thought_end,
             answer_end=answer_end,
-            farewell=farewell,
+            turn_end=turn_end,
             budget=job.thinking_budget,
             calls=self._calls(job, tools) if tools else None,
             constraint=self._constraint(job),
@@ -127,14 +135,17 @@ class Forms:
         return compiled
 
     def _openings(self, headers: tuple[Header, ...], *, free: bool) -> tuple[Opening, ...]:
-        """The longest comes first, since it has the first claim."""
+        """Longest header first, because an earlier opening wins when several match."""
         return tuple(
             Opening(header, self._grammar(header, free=free) if header.text else None)
             for header in sorted(headers, key=lambda header: -len(header.text))
         )
 
     def _grammar(self, header: Header, *, free: bool = False) -> Compiled:
-        """Where free text follows a header, one token may hold the end of it and more."""
+        """Compile a header.
+
+        With `free`, any text may follow, even within the header's last token.
+        """
         vocabulary = self._vocabulary
         gap = " | ".join(map(json.dumps, sorted(set(header.gap))))
         parts = (
@@ -152,7 +163,8 @@ class Forms:
             tuple({marker: tokens[marker] for marker in markers}.items()),
             tuple(replace(tool, description="") for tool in tools.offered if tool.allowed),
             tools.parallel,
-            # Under a mask, whitespace that only a call allows would lure the model into one.
+            # With a constraint, whitespace that only a call allows would lure the model into a
+            # call.
             loose=not (job.constraint or tools.required),
         )
         openers = {each: tokens.get(each) for each in self._dialect.openers}

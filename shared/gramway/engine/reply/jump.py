@@ -1,4 +1,4 @@
-"""Jump-forward: write what the grammar leaves no choice about, as the tokenizer would."""
+"""Jump-forward decoding: write the text that the grammar forces, without sampling it."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -8,6 +8,8 @@ from gramway.engine.vocabulary import Vocabulary
 
 
 class Guide(Protocol):
+    """What `jump` needs to know about the current place in the grammar."""
+
     @property
     def has_tokens(self) -> bool: ...
 
@@ -19,10 +21,11 @@ class Guide(Protocol):
 def jump(
     guide: Guide, vocabulary: Vocabulary, room: int, write: Callable[[int], bool]
 ) -> int | None:
-    """`write` moves the guide past a token, and says whether to go on.
+    """Write the forced text, tokenized as the tokenizer would.
 
-    Returns the last token of the forced text if it is left unwritten. It may be the start of a
-    longer one, which is the model's choice to make.
+    `write` moves the guide past a token, and returns whether to go on. If the last token could be
+    the start of a longer allowed one, as `"` is of `"}`, then the model must choose between them.
+    That token is not written, and is returned.
     """
     while True:
         if text := guide.forced_text():

@@ -1,4 +1,4 @@
-"""Turn tokens' bytes into text that is safe to send: whole characters, and no part of a stop."""
+"""Turn tokens' bytes into text that is safe to send: no partial character or stop string."""
 
 import codecs
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class Output:
 
     @property
     def withheld(self) -> int:
-        """How many of the last bytes are a stop string and what follows it, or may yet be."""
+        """How many of the last bytes are held back, as they are or may become a stop string."""
         unfinished, _ = self._decoder.getstate()
         return len(self._held.encode()) + len(unfinished) if self._stops else 0
 
@@ -34,12 +34,13 @@ class Output:
         released, self._held = text[:cut], text[cut:]
         if self._matcher and released:
             self._matcher = self._matcher.after(released)
-            if not self._matcher:  # It took them as tokens, so text can't tell where it may end.
+            # The grammar matched this by token id, so the text can't show where the answer may end.
+            if not self._matcher:
                 self._stops = ()
         return released
 
     def flush(self) -> str:
-        """The text that was held back. The bytes of an unfinished character are dropped."""
+        """Release the text that was held back. The bytes of an unfinished character are dropped."""
         if self.stopped:
             return ""
         held, self._held, self._stops = self._held, "", ()
@@ -51,7 +52,7 @@ def _places(text: str, stop: str) -> list[int]:
 
 
 def _unfinished(text: str, stop: str) -> int:
-    """Where the text ends in the beginning of `stop`, or else its length."""
+    """The index from which the end of `text` is the start of `stop`, or else `len(text)`."""
     at = text.find(stop[0], max(len(text) - len(stop) + 1, 0))
     while at >= 0 and not stop.startswith(text[at:]):
         at = text.find(stop[0], at + 1)

@@ -17,7 +17,7 @@ from gramway.protocol import Delta, Generate, JsonSchema
 class Rehearsed:
     prompt: str
     admitted: bool  # Whether a model could have written the text and ended its turn there.
-    deltas: tuple[Delta, ...]  # As far as it was admitted.
+    deltas: tuple[Delta, ...]  # What was read from the text, up to the point where it was refused.
 
 
 class Rehearsal:
@@ -60,7 +60,7 @@ class Rehearsal:
                 tokens.appendleft(token)
                 break
         may_end = reply.must_end(exact=True) or _allows(reply, min(vocabulary.ends))
-        # Generation stops when only the turn's fixed ending is left.
+        # Generation stops when only the turn's fixed ending is left, so that part may be unwritten.
         unwritten = vocabulary.spell(each for each in tokens if each not in vocabulary.ends)
         return may_end and self._template.dialect.channels.answer_tail.encode().endswith(unwritten)
 

@@ -1,8 +1,11 @@
-"""Follow one reply: perhaps some thinking, and then an answer, calls, or free text and calls.
+"""Follow one reply: perhaps some thinking, and then an answer, tool calls, or text and calls.
 
-At first a reply may be any of several strands, and the mask is the union of theirs. Its text is
-held until one is left. A grammar of alternatives couldn't do this: Llama 3's calls are bare JSON
-that a response schema may also allow, and their arguments would go unmasked.
+The first tokens may not show which of these the model is writing. So the reply keeps a list of
+candidate *strands* (see `strand`), masks with the union of their masks, and holds the text back
+until one strand is left.
+
+One grammar with alternatives would not work. Llama 3's calls are bare JSON, which a response schema
+may also allow, so their arguments would escape their mask.
 """
 
 from functools import reduce
@@ -13,7 +16,7 @@ from gramway.engine.choosing.mask import Mask
 from gramway.engine.confidence.rater import Rater
 from gramway.engine.reply.form import Form, Opening, Openings
 from gramway.engine.reply.strand import Strand
-from gramway.engine.reply.strands import Answer, Calling, Farewell, Thought
+from gramway.engine.reply.strands import Answer, Calling, Thought, TurnEnd
 from gramway.engine.reply.transcript import Evidence, Transcript
 from gramway.errors import Code, GramwayError
 from gramway.protocol import FinishReason
@@ -25,10 +28,11 @@ class Reply:
         self.transcript = Transcript(rater, reports_end=form.raw)
         self._emit = self.transcript.deltas.append
         self.length = self.thinking_tokens = 0
-        self._unclaimed: list[Evidence | None] = []  # By token, until its strand is known.
-        self._last_evidence: Evidence | None = None  # Of the end token.
+        # One for each token whose strand is not yet known.
+        self._unclaimed: list[Evidence | None] = []
+        self._last_evidence: Evidence | None = None  # The end token's evidence.
         self._mask: Mask | None = None
-        self._may_be(self._begin(form.start))
+        self._set_strands(self._begin(form.start))
 
     @property
     def ending(self) -> FinishReason:
@@ -61,15 +65,15 @@ class Reply:
         return texts[0] if len(texts) == 1 else commonprefix(texts)  # noqa: RUF071
 
     def must_end(self, *, exact: bool) -> bool:
-        """Whether nothing that matters can follow."""
+        """Whether the reply is complete, so that nothing but its fixed ending can follow."""
         return self.masked and all(strand.must_end(exact=exact) for strand in self._strands)
 
     def accept(self, token: int, evidence: Evidence | None = None) -> None:
         self.length += 1
-        self._may_be(self._follow(token, evidence))
+        self._set_strands(self._follow(token, evidence))
 
     def end(self, *, whole: bool) -> None:
-        self._settle_on(last := self._strands[-1], last)
+        self._assign_tokens(last := self._strands[-1], last)
         self.transcript.note_end(self.length, last, whole=whole, evidence=self._last_evidence)
 
     def _begin(self, openings: Openings) -> list[Strand]:
@@ -80,8 +84,8 @@ class Reply:
             *(Answer(form, each, emit) for each in openings.answer),
         ]
 
-    def _may_be(self, strands: list[Strand]) -> None:
-        self._strands = strands  # The first has the first claim.
+    def _set_strands(self, strands: list[Strand]) -> None:
+        self._strands = strands  # In order of priority.
         # The strand whose body the model is writing, once that is known.
         self.strand = strands[0] if len(strands) == 1 and strands[0].in_body else None
         self.thought = self.strand if type(self.strand) is Thought else None
@@ -92,20 +96,22 @@ class Reply:
         """Returns the strands that the reply may be after the token."""
         if token in self.vocabulary.ends:
             self._last_evidence = evidence
-            return _some([each for each in self._strands if not each.matcher or each.allows(token)])
+            return _require_any(
+                [each for each in self._strands if not each.matcher or each.allows(token)]
+            )
         calls, last = self._form.calls, self._strands[-1]
         in_text = calls and type(last) is Answer and not last.matcher
         if calls and in_text and self._opens_calls(token):
-            self._settle_on(last, last)
+            self._assign_tokens(last, last)
             self.transcript.note_end(self.length, last, whole=False)
             self._strands = [Calling(calls, Opening(), self._emit)]
             return self._follow(token, evidence)
-        strands = _some([strand for strand in self._strands if strand.take(token)])
+        strands = _require_any([strand for strand in self._strands if strand.take(token)])
         self._unclaimed.append(evidence)
-        first = strands[0] if len(strands) == 1 else _claimant(strands)
+        first = strands[0] if len(strands) == 1 else _winner(strands)
         if not first:
             return strands
-        self._settle_on(first, strands[-1])
+        self._assign_tokens(first, strands[-1])
         if first.beyond is not None:
             return self._after(first, first.beyond)
         ends_line = in_text and first is last and self.vocabulary.pieces[token].endswith(b"\n")
@@ -114,30 +120,38 @@ class Reply:
         return [first]
 
     def _opens_calls(self, token: int) -> bool:
-        """Whether a token leaves a free answer for calls, where no other strand would take it."""
+        """Whether a token such as <tool_call> ends an unconstrained answer and begins calls.
+
+        It doesn't if a strand with a grammar would take the token itself.
+        """
         calls = self._form.calls
         if not calls or token not in calls.openers.values():
             return False
         return not any(each.matcher and each.allows(token) for each in self._strands)
 
     def _after(self, closed: Strand, beyond: str) -> list[Strand]:
-        """`beyond` is text that shared a token with the closer. It is dropped if it can't stand."""
+        """The strands that may follow a closed one.
+
+        `beyond` is any text after the closer in the same token. It is dropped if no strand takes
+        it.
+        """
         self.transcript.note_end(self.length, closed, whole=False)
 
         def following() -> list[Strand]:
             if type(closed) is Thought:
                 return self._begin(self._form.after_thought)
-            return [*self._begin(self._form.after_answer), Farewell(self._form)]
+            return [*self._begin(self._form.after_answer), TurnEnd(self._form)]
 
         if beyond and (strands := [strand for strand in following() if strand.take(beyond)]):
             self._unclaimed.append(None)
             return strands
         return following()
 
-    def _settle_on(self, strand: Strand, last: Strand) -> None:
-        """Give the unclaimed tokens to a strand. `last` is the one that had the last claim."""
+    def _assign_tokens(self, strand: Strand, last: Strand) -> None:
+        """Give the unclaimed tokens to `strand`. `last` is the candidate of lowest priority."""
         if last is not strand:
-            self.transcript.note_end(self.length, last, whole=False)  # Text that came before calls.
+            # That was free text before a call.
+            self.transcript.note_end(self.length, last, whole=False)
         if type(strand) is Thought:
             self.thinking_tokens += len(self._unclaimed)
         for piece, evidence in zip(strand.pieces, self._unclaimed, strict=True):
@@ -147,15 +161,19 @@ class Reply:
         self._unclaimed.clear()
 
 
-def _claimant(strands: list[Strand]) -> Strand | None:
-    """A strand that has closed, or else the first, if it claims and no header could outdo it."""
+def _winner(strands: list[Strand]) -> Strand | None:
+    """The strand that the tokens so far belong to, or None if that is still open.
+
+    A strand that has closed wins. Otherwise the first does, if it `claims` them and no candidate is
+    still in its header.
+    """
     if closed := next((each for each in strands if each.beyond is not None), None):
         return closed
     undecided = any(each.in_header for each in strands) or not strands[0].claims()
     return None if undecided else strands[0]
 
 
-def _some(strands: list[Strand]) -> list[Strand]:
+def _require_any(strands: list[Strand]) -> list[Strand]:
     if not strands:
         raise GramwayError(Code.INTERNAL_ERROR, "The matcher refused a token that it offered.")
     return strands

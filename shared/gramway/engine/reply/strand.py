@@ -1,7 +1,10 @@
-"""A strand is one thing that a model may be writing: a header, a body, and perhaps a closer.
+"""A *strand* is one part of a reply, such as its thinking, its answer or its tool calls.
 
-It has two jobs. It `take`s each token at once, since that decides what may come next. It `read`s
-the token's text later, when the transcript is read.
+It has a header, a body and perhaps a closer: `<think>`, the thinking, `</think>`. Before the header
+there may be a *gap* of optional whitespace.
+
+A strand sees each token twice. `take` is called at once, since it decides what may come next.
+`read` is called later, during the next pass, to make the text.
 """
 
 from abc import ABC, abstractmethod
@@ -24,22 +27,25 @@ class Strand(ABC):
         self.has_tokens = bool(grammar and grammar.lowered.has_tokens)
         self._gap_left, self._header_left = len(opening.header.gap), opening.header.text.encode()
         self._closer = vocabulary.markers.get(closer)
-        # A closer that is no token is found in the text. A masked body has no need of one.
+        # A closer that is not a single token is searched for in the text. A body with a grammar
+        # needs no search, since the grammar says where it ends.
         self._spelled_closer = closer if self._closer is None and not body else ""
         self._recent = b""  # The last bytes, in which a spelled closer may have begun.
-        self.pieces: list[bytes | None] = []  # The body's part of each token, until it is noted.
-        self.beyond: str | None = None  # Once it is closed, what its last token held after that.
+        # For each token that is not yet in the transcript, the part of it that belongs to the body.
+        self.pieces: list[bytes | None] = []
+        # None until the strand is closed. Then, any text after the closer in the same token.
+        self.beyond: str | None = None
 
-    # These five are only for a strand that has a matcher.
+    # The methods from here to `_extra_tokens` are only for a strand that has a matcher.
 
     def mask(self, *, exact: bool = False) -> Mask:
         assert self.matcher
         mask = self.matcher.exact_mask() if exact else self.matcher.mask()
-        return mask.including(others) if (others := self._beside(self.matcher)) else mask
+        return mask.including(others) if (others := self._extra_tokens(self.matcher)) else mask
 
     def allows(self, token: int) -> bool:
         assert self.matcher
-        return bool(self.matcher.after(token)) or token in self._beside(self.matcher)
+        return bool(self.matcher.after(token)) or token in self._extra_tokens(self.matcher)
 
     def forced_text(self) -> str:
         assert self.matcher
@@ -49,8 +55,8 @@ class Strand(ABC):
         assert self.matcher
         return self.matcher.must_end(exact=exact)
 
-    def _beside(self, matcher: Matcher) -> list[int]:
-        """The tokens that may come next though the body's grammar lacks them."""
+    def _extra_tokens(self, matcher: Matcher) -> list[int]:
+        """Tokens that the grammar lacks but may come next: the gap's blanks and the closer."""
         if self.in_header:
             return []
         blanks = self._vocabulary.blanks.items() if self._gap_left else ()
@@ -66,7 +72,10 @@ class Strand(ABC):
         return not self.in_header and not (self._gap_left and self.matcher)
 
     def take(self, token: Piece) -> bool:
-        """False if the strand refuses it, and is then of no further use."""
+        """Advance by a token.
+
+        False if the strand refuses it, after which the strand is unusable.
+        """
         vocabulary, matcher = self._vocabulary, self.matcher
         piece = token.encode() if isinstance(token, str) else vocabulary.pieces[token]
         text: bytes | None = None
@@ -91,19 +100,22 @@ class Strand(ABC):
         return True
 
     def claims(self) -> bool:
-        """Whether what it has taken can no longer be read as anything else."""
+        """Whether the tokens so far can only belong to this strand."""
         return self._opening.compiled is not None and not self.in_header
 
     @abstractmethod
     def read(self, piece: bytes) -> None:
-        """Release what it can of the text so far."""
+        """Add a token's text, and emit whatever no longer has to be held back."""
 
     @abstractmethod
     def end(self, *, whole: bool) -> None:
         """No more will come, so release what is held back."""
 
     def _straddles(self, piece: bytes) -> bool:
-        """Take a token that ends the header and begins a masked body. Another strand offered it."""
+        """Take a token that spans the end of the header and the start of a masked body.
+
+        This strand's own mask lacks such a token, but another strand's mask may have allowed it.
+        """
         if self.in_header and not piece.startswith(self._header_left):
             return False
         rest = self._after_header(piece) if self.in_header else self._after_gap(piece)

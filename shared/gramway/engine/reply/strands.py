@@ -1,4 +1,4 @@
-"""The things that a model may be writing: its thinking, its answer, calls, or its turn's end."""
+"""The kinds of strand: thinking, an answer, tool calls, and the fixed end of a turn."""
 
 from collections.abc import Callable
 
@@ -19,8 +19,11 @@ class Thought(Strand):
         self._form, self._emit = form, emit
         self._output = Output([*filter(None, [self._spelled_closer])], None)
         self._length = 0
-        self._newlines: str | None = None  # Held, since those at either end are the template's.
-        self.due: list[int] = []  # Tokens that must come next, whatever the model would write.
+        # Trailing newlines are held back, since those around the thinking belong to the template.
+        # None until there is text.
+        self._newlines: str | None = None
+        # The tokens that are forced next, to close the thinking once its budget is spent.
+        self.due: list[int] = []
         self._keep_to_budget()
 
     def take(self, token: Piece) -> bool:
@@ -86,7 +89,8 @@ class Calling(Strand):
         lowered = form.compiled.lowered
         assert isinstance(lowered, LoweredCalls)
         self._calls = form.calls
-        # Text may mention a marker, so after text it takes a tool's name too to make a call.
+        # Free text may only mention a marker. So after text, a call counts only once it names a
+        # tool.
         self._openers = () if after_text else tuple(form.openers)
         self._reader = Reader(form.calls, lowered.kinds, emit, form.validate)
         self._output = Output([], None)
@@ -97,7 +101,8 @@ class Calling(Strand):
 
     def claims(self) -> bool:
         text = b"".join(filter(None, self.pieces)).decode(errors="ignore")
-        # The space that ends a head is usually in the arguments' first token, which needs its mask.
+        # Add the space after the tool's name: it usually comes in the arguments' first token, and
+        # that token must already be masked as a call's.
         return text.lstrip().startswith(self._openers) or bool(first_head(self._calls, text + " "))
 
     def read(self, piece: bytes) -> None:
@@ -108,17 +113,17 @@ class Calling(Strand):
             self._reader.end()
 
 
-class Farewell(Strand):
-    """The fixed text between a closed answer and the end token. Nothing in it need be written."""
+class TurnEnd(Strand):
+    """The fixed text between a closed answer and the end token. The reply may stop before it."""
 
     def __init__(self, form: Form) -> None:
-        super().__init__(form.vocabulary, Opening(), form.farewell)
+        super().__init__(form.vocabulary, Opening(), form.turn_end)
 
     def must_end(self, *, exact: bool) -> bool:
         return True
 
     def read(self, piece: bytes) -> None:
-        """It has nothing for the caller."""
+        """None of this text is sent to the caller."""
 
     def end(self, *, whole: bool) -> None:
         """It holds nothing back."""

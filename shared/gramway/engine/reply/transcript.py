@@ -1,8 +1,8 @@
-"""Turn a reply into text, some time after its tokens were chosen.
+"""Turn a reply's tokens into text, some time after they were chosen.
 
-Choosing the next token doesn't need the text. So pieces are only noted between two passes, and are
-read while the model computes. A stop string is therefore found late, and what was noted after it
-is dropped.
+Choosing the next token doesn't need the text. So between two passes a token is only noted, and it
+is read during the next pass. A stop string is therefore found late, and the tokens that were noted
+after it are dropped.
 """
 
 from itertools import groupby
@@ -32,11 +32,13 @@ class Transcript:
         self.deltas: list[Delta] = []  # The strands append to it.
         self.stopped_at: int | None = None  # The reply's length when it met a stop string.
         self.stop_string: str | None = None
-        # Those of the answer's last tokens, whose text may turn out to be a stop string.
+        # The log-probabilities of the answer's last tokens, whose text may yet become a stop
+        # string.
         self.withheld: list[Logprob] = []
         self._rater, self._reports_end = rater, reports_end
         self._logprobs: list[Logprob] = []
-        # The reply's length at the time, and either a piece or whether the strand ended whole.
+        # Each entry has the reply's length at the time, a strand, and either a token's text or, at
+        # the strand's end, whether it was complete.
         self._noted: list[tuple[int, Strand, bytes | bool, Evidence | None]] = []
 
     def note(self, length: int, strand: Strand, piece: bytes, evidence: Evidence | None) -> None:
@@ -45,7 +47,7 @@ class Transcript:
     def note_end(
         self, length: int, strand: Strand, *, whole: bool, evidence: Evidence | None = None
     ) -> None:
-        """`evidence` is that of the token which ended it."""
+        """Note that a strand has ended. `evidence` is for the token that ended it."""
         self._noted.append((length, strand, whole, evidence))
 
     def read(self) -> None:
@@ -73,7 +75,10 @@ class Transcript:
                 self._rater.read(text, odds, self.deltas[earlier:])
 
     def _release(self, answer: Answer) -> None:
-        """Let out the log-probabilities of the text that is out. A stop string may cut a token."""
+        """Release the log-probabilities of the text that was sent.
+
+        A stop string may cut a token.
+        """
         out = sum(len(logprob.piece) for logprob in self.withheld) - answer.withheld
         while self.withheld and len(self.withheld[0].piece) <= out:
             self._logprobs.append(self.withheld.pop(0))

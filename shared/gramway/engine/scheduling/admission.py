@@ -1,8 +1,8 @@
-"""Decide which tasks have a slot, when slots or the room in the KV cache are scarce.
+"""Decide which tasks get a slot, when slots or room in the KV cache are scarce.
 
 A task waits until its tokens fit beside the others'. As replies grow, the cache may still fill up.
-Then the youngest task gives up its slot, and its tokens are fed again once there is room. The
-oldest always fits, since the cache holds at least one whole context.
+Then the youngest task is preempted: it gives up its slot, and its tokens are fed again once there
+is room. The oldest task always fits, since the cache holds at least one whole context.
 """
 
 from collections import Counter
@@ -13,7 +13,8 @@ from gramway.engine.scheduling.running import Running
 from gramway.engine.scheduling.slots import Slots
 from gramway.engine.scheduling.task import Task, Tasks
 
-HEADROOM = 32  # Tokens that each task must be able to grow by, for one more to be let in.
+# A new task is admitted only if every task could then still grow by this many tokens.
+HEADROOM = 32
 
 
 class Admission:
@@ -33,7 +34,7 @@ class Admission:
 
     def drop(self, job: Tasks) -> None:
         self.waiting.pop(job, None)
-        self.out_of_room = False  # If it still holds, the next `admit` will find that.
+        self.out_of_room = False  # The next `admit` sets it again if it is still true.
         for running in self.running:
             if running.job is job:
                 self.release(running)
@@ -48,14 +49,15 @@ class Admission:
     def admit(self) -> bool:
         """Fill the idle slots. Returns whether a new task began."""
         self.out_of_room, before = False, len(self.running)
-        if len(self._slots.held) - len(self._slots.idle) < before:
+        slots_in_use = len(self._slots.held) - len(self._slots.idle)
+        if slots_in_use < before:  # Preempted tasks go before new ones.
             for running in self.running:
-                if running.slot is None and not running.done and not self._seat(running):
+                if running.slot is None and not running.done and not self._give_slot(running):
                     return False
         while self._slots.idle and (ready := list(filter(self._may_start, self.waiting))):
             # The job with the fewest slots goes first.
             job = min(ready, key=Counter(running.job for running in self.running).__getitem__)
-            if not self._seat(running := Running(job, self.waiting[job])):
+            if not self._give_slot(running := Running(job, self.waiting[job])):
                 break
             self.running.append(running)
             if following := next(job, None):
@@ -66,7 +68,7 @@ class Admission:
         return len(self.running) > before
 
     def fit(self) -> int:
-        """Take slots away until all tasks' tokens fit. Returns the room that is then left."""
+        """Preempt tasks until the others' tokens fit the KV cache. Returns the tokens left free."""
         held = self._slots.held
         seated = [
             (running, max(len(running.task.tokens), len(held[running.slot])))
@@ -80,7 +82,8 @@ class Admission:
             room += tokens
         return room
 
-    def _seat(self, running: Running) -> bool:
+    def _give_slot(self, running: Running) -> bool:
+        """Give a task a slot. False if no slot is idle, or the KV cache has no room."""
         task, others = running.task, [r.task for r in self.running if r.slot is not None]
         needs = (min(len(each.tokens) + HEADROOM, self._context) for each in (task, *others))
         self.out_of_room = sum(needs) > self._kv_tokens
@@ -93,7 +96,7 @@ class Admission:
         return True
 
     def _may_start(self, job: Tasks) -> bool:
-        """A task waits while another of its job computes what it would share."""
+        """False while another task of the job is computing a prefix that this one can reuse."""
         task = self.waiting[job]
         return not any(
             (place := len(self._slots.held[running.slot])) < task.first_row

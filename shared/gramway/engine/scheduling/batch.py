@@ -13,7 +13,10 @@ from gramway.engine.vision import Media
 def fill(
     tasks: Iterable[Running], slots: Slots, capabilities: Capabilities, spare: int
 ) -> dict[Running, Chunk]:
-    """`spare` is the room in the KV cache that no task's own tokens need, which drafts may use."""
+    """Build the next pass: a chunk of tokens for each task that is ready and fits.
+
+    `spare` is the room in the KV cache that no task needs for its own tokens. Drafts may use it.
+    """
     room, held = capabilities.batch, slots.held
     ready = [
         (min(len(r.task.tokens) - len(held[r.slot]), room), r, r.slot, r.wants.draft)
@@ -22,9 +25,10 @@ def fill(
     ]
     # Those with the least to feed go first, so a prefill delays no stream.
     ready.sort(key=itemgetter(0))
-    # A draft may not take the place of another task's tokens, unless that is a prefill.
-    owed = sum([unfed for unfed, *_ in ready if unfed <= room // len(ready)])
-    spare, batch = min(spare, room - owed), {}
+    # Reserve room for the tasks with few tokens to feed, so that a draft can only displace a
+    # prefill.
+    reserved = sum([unfed for unfed, *_ in ready if unfed <= room // len(ready)])
+    spare, batch = min(spare, room - reserved), {}
     for _, running, slot, draft in ready:
         task, start = running.task, len(held[slot])
         most = min(room, slots.room(slot))

@@ -1,7 +1,7 @@
-"""Encode images beside the decode loop, so that no stream waits for one.
+"""Encode images on a thread of their own, so that no stream waits for an image.
 
-An image is encoded only once a slot needs one of its tiles. So one that the prefix cache holds is
-never encoded at all. The latest results are kept too, for a prompt that differs before its image.
+An image is encoded only once a slot needs one of its tiles, so an image in a cached prefix is never
+encoded again. The latest embeddings are kept too, for prompts that differ before the same image.
 """
 
 import threading
@@ -23,7 +23,7 @@ class Encoding:
     key: Key
     picture: Picture
     tiles: list[Encoded] = field(default_factory=list)  # Those that are ready.
-    count: int | None = None  # Of all its tiles, once that is known.
+    count: int | None = None  # How many tiles the image has, once that is known.
     error: Exception | None = None
 
     @property
@@ -31,7 +31,7 @@ class Encoding:
         return len(self.tiles) == self.count
 
     def tile(self, number: int) -> Encoded | None:
-        """None while it is not ready."""
+        """A tile's embeddings, or None while they are not ready."""
         if self.error:
             raise self.error
         return self.tiles[number] if number < len(self.tiles) else None
@@ -42,13 +42,15 @@ class Encoder:
 
     def __init__(self, vision: Vision) -> None:
         self._vision = vision
-        self._wanted: dict[Key, Encoding] = {}  # It is replaced, never changed.
+        # Replaced and never mutated, since the encoding thread reads it.
+        self._wanted: dict[Key, Encoding] = {}
         self._kept: LRUCache[Key, list[Encoded]] = LRUCache(KEPT_BYTES, _size)
-        self._latest: Encoding | None = None  # The last that the thread began, wanted or not.
+        # The last image that the thread began, even if it is no longer wanted.
+        self._latest: Encoding | None = None
         self._thread: threading.Thread | None = None
 
     def want(self, tiles: Iterable[tuple[str, PlacedTile]]) -> list[Encoding]:
-        """Name each tile that a slot needs next, with its owner. Other work is given up."""
+        """Encode these (owner, tile) pairs, which slots need next, and abandon any other image."""
         before, wanted, found = self._wanted, dict[Key, Encoding](), []
         for owner, placed in tiles:
             key = owner, placed.picture.key
@@ -59,7 +61,8 @@ class Encoder:
             if key not in wanted and encoding.is_whole and _size(encoding.tiles) <= KEPT_BYTES:
                 self._kept[key] = encoding.tiles
         if self._next() and not (self._thread and self._thread.is_alive()):
-            # It ends when idle. OpenMP slows every pass for as long as a second team exists.
+            # The thread ends when it is idle, because OpenMP slows every pass for as long as a
+            # second thread has its own OpenMP workers.
             self._thread = threading.Thread(target=self._work, name="encoder")
             self._thread.start()
         return found
@@ -70,7 +73,7 @@ class Encoder:
             self._thread.join()
 
     def _begin(self, key: Key, picture: Picture) -> Encoding:
-        # A tile can't be stopped halfway. A client that gave up and asks again gets that work.
+        # A tile can't be stopped halfway, so a client that gave up and asks again reuses that work.
         if (latest := self._latest) and latest.key == key and not latest.error:
             return latest
         return Encoding(key, picture, tiles := self._kept.get(key, []), len(tiles) or None)
@@ -93,7 +96,8 @@ class Encoder:
         encoding.count = sum(not isinstance(item, int) for item in layout)
         tiles = self._vision.encode(picture.pixels(), low_detail=low_detail)
         for number, tile in enumerate(tiles):
-            if number == len(encoding.tiles):  # One that was given up may have its first tiles.
+            # An image that was abandoned and resumed already has its first tiles.
+            if number == len(encoding.tiles):
                 encoding.tiles.append(tile)
             if encoding.is_whole or encoding not in self._wanted.values():
                 return

@@ -1,7 +1,8 @@
-"""The decode loop: advance every task, run one pass for all of them, and report during the pass.
+"""The decode loop, which batches all tasks into each forward pass of the model.
 
-The device is idle between two passes, so tasks only choose their tokens then. Text, steps and the
-next masks are left to their reports.
+Each round, every task chooses its next tokens, and then one pass runs for all of them. The device
+is idle between two passes, so tasks do as little as they can then. They make their text, their
+steps and their next masks in `Task.report`, which runs during the pass.
 """
 
 import math
@@ -12,7 +13,7 @@ from queue import SimpleQueue
 
 from gramway.engine.backend import Backend, Chunk
 from gramway.engine.choosing.sampler import find_peaks
-from gramway.engine.grammar.watchdog import ADVICE, Stray, Watchdog
+from gramway.engine.grammar.watchdog import ADVICE, AbandonedCall, Watchdog
 from gramway.engine.scheduling.admission import Admission
 from gramway.engine.scheduling.batch import fill
 from gramway.engine.scheduling.crew import Crew
@@ -25,10 +26,11 @@ from gramway.engine.scheduling.task import Ask, Tasks
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Load
 
-GRACE_TOKENS = 8  # The first masks cost most, so an answer's budget starts with this many.
-LEAST_TIMED = 16  # Tokens. A smaller pass says little of how quickly a prompt is read.
-# CPU seconds that a cancelled task's last errand may go on for, if its budget has so many left.
-LAST_ERRAND = 5.0
+# The first masks are the slowest, so an answer's time budget starts with this many tokens' worth.
+GRACE_TOKENS = 8
+LEAST_TIMED = 16  # A pass with fewer tokens is not used to estimate how quickly a prompt is read.
+# The most CPU seconds that a cancelled task's last call into XGrammar may still take.
+ABANDONED_SECONDS = 5.0
 SPARE_THREADS = 64  # A native call can't be stopped, so a dropped task may keep its thread.
 
 
@@ -94,7 +96,7 @@ class Engine:
         self._slots.close()
 
     def _receive(self) -> bool:
-        """Run the commands that have come. With nothing to decode, wait for one."""
+        """Run the commands in the inbox, waiting for one if idle. Returns False after `stop`."""
         while not (self._tasks.running or self._tasks.waiting) or not self._inbox.empty():
             self._outbox.flush()
             if self._encoder and not self._tasks.running:
@@ -107,7 +109,10 @@ class Engine:
         return True
 
     def _advance(self) -> None:
-        """Let each task that has its logits choose. Only one under a grammar can be slow."""
+        """Let each task that has its logits choose its next tokens.
+
+        A task with a grammar can be slow, so it runs on a helper thread. The others run here.
+        """
         errands, batch_size = [], len(self._slots.held) - len(self._slots.idle)
         for running in self._tasks.running:
             if running.rows is not None and not running.account.busy and not running.error:
@@ -128,9 +133,10 @@ class Engine:
                 self._fail(running, error)
 
     def _collect(self, running: Running) -> None:
-        """Bring a task's slot in line with what it kept."""
+        """After a task has advanced: raise its error, drop its wrong guesses, or free its slot."""
         task, account, slot = running.task, running.account, running.slot
-        busy = account.busy  # Read once, and first: the rest may change until it is false.
+        # Read this first and only once. While it is true, another thread may change the task.
+        busy = account.busy
         if not running.done and self._seconds_left(running) < 0:
             message = f"The masks take over {self._max_mask_ms:g} ms a token (--max-mask-ms)."
             raise GramwayError(Code.CONSTRAINT_TOO_SLOW, f"{message} {ADVICE}")
@@ -151,13 +157,13 @@ class Engine:
                 self._tasks.running.remove(running)
 
     def _seconds_left(self, running: Running) -> float:
-        """Of a task's budget for masks."""
+        """The CPU time left in a task's budget for masks (--max-mask-ms)."""
         if (tokens := running.task.masked_tokens) is None:
             return math.inf
         return self._max_mask_ms / 1000 * (tokens + GRACE_TOKENS) - running.account.total()
 
     def _ask_drafters(self) -> bool:
-        """Run one pass of each drafter that is asked for. Returns whether a task got its row."""
+        """Run a pass of each drafter that tasks wait for. Returns whether any task got its row."""
         asking = [
             (running.slot, running, running.wants)
             for running in self._tasks.running
@@ -178,7 +184,10 @@ class Engine:
         return answered
 
     def _find_tiles(self) -> bool:
-        """Give each task the next tile that its slot lacks. Returns whether one is not ready."""
+        """Give each task the next image tile that its slot lacks.
+
+        True if any is not encoded yet.
+        """
         if not self._encoder:
             return False
         needs = {}
@@ -203,7 +212,7 @@ class Engine:
             began = time.perf_counter()
             found = self._backend.forward(chunks, self._report)
         except Exception as error:
-            self._find_fault(batch, error)
+            self._retry_separately(batch, error)
             return
         if size >= LEAST_TIMED:
             rate = (time.perf_counter() - began) / size
@@ -212,12 +221,12 @@ class Engine:
             self._slots.extend(chunk)
             if rows:
                 running.give(rows)
-                # A sweep empties the CPU's cache. So all go first, and the tasks then run warm.
+                # A sweep evicts the CPU's cache, so do all sweeps here, before any task runs.
                 if running.task.needs_peaks:
                     find_peaks(rows[0])
 
-    def _find_fault(self, batch: dict[Running, Chunk], error: Exception) -> None:
-        """After a pass has failed, run each of its tasks alone, from where it stood."""
+    def _retry_separately(self, batch: dict[Running, Chunk], error: Exception) -> None:
+        """After a failed pass, run each chunk alone, so that only the faulty task fails."""
         for chunk in batch.values():
             self._slots.undo(chunk)
         for running, chunk in batch.items():
@@ -252,16 +261,19 @@ class Engine:
             error.__cause__ = cause
         self._drop(running.job, error)
 
-    def _leave_behind(self, running: Running) -> None:
+    def _watch_abandoned(self, running: Running) -> None:
+        """Have the watchdog watch a dropped task whose call into XGrammar is still running."""
         account = running.account
-        limit = account.total() + min(max(self._seconds_left(running), 0), LAST_ERRAND)
-        stray = Stray(running.task.grammar, lambda: account.busy, lambda: account.total() - limit)
-        self._watchdog.watch(stray)
+        limit = account.total() + min(max(self._seconds_left(running), 0), ABANDONED_SECONDS)
+        call = AbandonedCall(
+            running.task.grammar, lambda: account.busy, lambda: account.total() - limit
+        )
+        self._watchdog.watch(call)
 
     def _drop(self, job: Tasks, error: GramwayError | None = None) -> None:
         for running in self._tasks.running:
             if running.job is job and running.task.grammar and running.account.busy:
-                self._leave_behind(running)
+                self._watch_abandoned(running)
         self._tasks.drop(job)
         self._outbox.drop(job, error)
         self._outbox.flush()

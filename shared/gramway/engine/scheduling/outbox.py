@@ -11,11 +11,12 @@ from gramway.protocol import Step
 
 class Update(NamedTuple):
     job: Tasks
-    outcome: Step | GramwayError | None  # A job's last is an error, or None once all is done.
+    # A job's last update is an error, or None if the job finished.
+    outcome: Step | GramwayError | None
 
 
 class Outbox:
-    """Any thread may call its methods. What comes for a job that has ended is dropped."""
+    """Any thread may call its methods. Updates for a job that has ended are dropped."""
 
     def __init__(self, emit: Callable[[list[Update]], None]) -> None:
         self._emit, self._lock = emit, threading.Lock()

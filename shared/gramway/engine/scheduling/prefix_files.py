@@ -1,7 +1,7 @@
-"""Saved states as files, the least recently used of which make room for new ones.
+"""The prefix cache on disk: one file for each saved state, evicting the least recently used.
 
-A file holds its key's length, the key, a checksum of the state, and the state. Its name is a hash
-of what made it and a hash of the key, so models and workers can share a folder.
+A file holds the key's length, the key, a checksum of the state, and the state. Its name is a hash
+of the model and runtime, then a hash of the key, so models and workers can share a folder.
 """
 
 import logging
@@ -21,7 +21,7 @@ from gramway.engine.identity import digest
 from gramway.errors import SetupError
 
 FORMAT = 1
-BACKLOG = 2  # Writes that may wait. Each holds a state in memory.
+BACKLOG = 2  # The most writes that may be pending. Each holds a state in memory.
 
 _NUMBER = struct.Struct("<I")
 
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 class PrefixFiles:
     def __init__(self, folder: Path, most_bytes: int, model: Description) -> None:
         self._folder, self.most_bytes = folder.expanduser() / "prefixes", most_bytes
-        self._maker = digest([FORMAT, model.backend, model.runtime, model.weights])
+        self._model_hash = digest([FORMAT, model.backend, model.runtime, model.weights])
         self._keys: dict[Path, bytes] = {}
         self._writing: set[Path] = set()
         try:
@@ -43,7 +43,7 @@ class PrefixFiles:
                 f"Can't use {folder} for --prefix-cache-dir: {error.strerror}."
             ) from None
         self._writer, self._backlog = ThreadPoolExecutor(1), threading.Semaphore(BACKLOG)
-        for path in self._folder.glob(f"{self._maker}-*.kv"):
+        for path in self._folder.glob(f"{self._model_hash}-*.kv"):
             with suppress(OSError, struct.error), path.open("rb") as file:
                 if self._path(key := _read_key(file)) == path:
                     self._keys[path] = key
@@ -59,7 +59,7 @@ class PrefixFiles:
         return None
 
     def touch(self, key: bytes) -> bool:
-        """Mark an entry as used. False if it has no file, and none on its way."""
+        """Mark an entry as used. Returns False if its file neither exists nor is being written."""
         try:
             os.utime(path := self._path(key))
         except OSError:
@@ -68,7 +68,7 @@ class PrefixFiles:
         return path in self._keys
 
     def write(self, key: bytes, state: SavedState, *, wait: bool) -> bool:
-        """In the background. Unless it may `wait` its turn, it gives False when the disk lags."""
+        """Write in the background. If the backlog is full, block with `wait`, or return False."""
         path = self._path(key)
         if path in self._keys or len(state) + len(key) + 2 * _NUMBER.size > self.most_bytes:
             return True
@@ -119,7 +119,7 @@ class PrefixFiles:
                 path.unlink(missing_ok=True)
 
     def _path(self, key: bytes) -> Path:
-        return self._folder / f"{self._maker}-{digest(key)}.kv"
+        return self._folder / f"{self._model_hash}-{digest(key)}.kv"
 
 
 def _read_key(file: BinaryIO) -> bytes:

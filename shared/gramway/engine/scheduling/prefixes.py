@@ -15,16 +15,18 @@ from gramway.engine.scheduling.prefix_files import PrefixFiles
 
 MOST_ENTRIES = 256  # In memory.
 SHORTEST_ON_DISK = 32  # Tokens.
-CONTEXTS, LEAST_BYTES = 4, 256 << 20  # What the memory holds by default.
+# By default, memory holds the states of this many whole contexts, or this many bytes if that is
+# more.
+CONTEXTS, LEAST_BYTES = 4, 256 << 20
 
-_OWNER = len(digest(""))  # Bytes of a key.
+_OWNER = len(digest(""))  # The bytes at the start of a key that identify its owner.
 _TOKEN = np.dtype("<i4")
 
 
 @dataclass(frozen=True)
 class Entry:
     key: bytes  # Its owner and tokens, packed, so that keys sort and compare quickly.
-    shared: int  # How many of its tokens begin the run that was looked for.
+    shared: int  # How many of its first tokens match the tokens that were looked up.
 
     @property
     def length(self) -> int:
@@ -40,7 +42,10 @@ class Prefixes:
         )
 
     def find(self, owner: str, tokens: Sequence[int], *, whole: bool) -> Entry:
-        """The entry that shares most with `tokens`. If `whole`, all of it must begin them."""
+        """The entry with the longest prefix in common with `tokens`.
+
+        With `whole`, only an entry whose tokens are all a prefix of `tokens` counts.
+        """
         wanted = _pack(owner, tokens)
         stored = [*self._memory, *(self.files.keys() if self.files else ())]
         keys = sorted(key for key in stored if wanted.startswith(key if whole else key[:_OWNER]))
@@ -78,7 +83,7 @@ class Prefixes:
             self.files.discard(entry.key)
 
     def catch_up(self) -> bool:
-        """Write one state that the disk had no time for, if there is any."""
+        """Write one state that was skipped because the disk was busy. False if there is none."""
         if not self._unwritten:
             return False
         if (state := self._memory.get(key := self._unwritten.popleft())) is not None:
@@ -86,7 +91,7 @@ class Prefixes:
         return True
 
     def close(self) -> None:
-        """Returns once all is on disk."""
+        """Block until every state is on disk."""
         while self.catch_up():
             pass
         if self.files:
@@ -103,7 +108,7 @@ class Prefixes:
 
 
 def size_for(backend: Backend) -> int:
-    """Bytes for the saved states of a few whole contexts. It leaves the first slot empty."""
+    """The default size of the cache in bytes. It measures with slot 0, and leaves that empty."""
     sizes = []
     for token in range(2):
         backend.forward([Chunk(0, token, [token], [0])])

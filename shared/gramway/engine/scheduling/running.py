@@ -10,14 +10,17 @@ from gramway.engine.vision import Encoded
 class Running:
     def __init__(self, job: Tasks, task: Task) -> None:
         self.job, self.task, self.account = job, task, Account()
-        self.slot: int | None = None  # None once it is done, or while it waits for room.
+        self.slot: int | None = None  # None once the task is done, or while it is preempted.
         self.wants: Feed | Ask | None = None
-        self.rows: list[Row] | None = []  # What it is to advance on. It starts on none.
+        # The logits that the task is to advance on. [] at its start, and None while it waits for
+        # some.
+        self.rows: list[Row] | None = []
         self.drafted_from: int | None = None  # Where the slot's unverified tokens begin.
-        # Whether its slot is in line with its tokens, and no other thread can change them.
+        # Whether the task may be in the next pass: no other thread is changing its tokens, and its
+        # slot holds no wrong guess.
         self.settled = False
-        self.next_tile: PlacedTile | None = None  # The first that its slot lacks,
-        self.encoded: Encoded | None = None  # and its embeddings, once they are ready.
+        self.next_tile: PlacedTile | None = None  # The first image tile that its slot lacks.
+        self.encoded: Encoded | None = None  # That tile's embeddings, once they are ready.
         self.done = False
         self.error: Exception | None = None
         self._steps = task.run()
@@ -26,12 +29,12 @@ class Running:
         self.wants, self.rows = None, rows
 
     def detach_rows(self) -> None:
-        """Call it before the next pass, in case the task has not used its rows yet."""
+        """Copy any rows that the task has not used yet, before the next pass overwrites them."""
         for row in self.rows or ():
             row.detach()
 
     def advance(self) -> None:
-        """Run the task until it next needs logits. Its failure is kept for the loop to find."""
+        """Run the task until it next needs logits. An exception is stored in `error`."""
         try:
             self.wants = self._steps.send(self.rows) if self.rows else next(self._steps)
         except StopIteration:

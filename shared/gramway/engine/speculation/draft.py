@@ -11,7 +11,7 @@ Kind = str | int  # Where a guess came from. A number is a lookup that matched s
 
 
 class Proposal(NamedTuple):
-    rate: float  # How often such a guess is right.
+    rate: float  # The probability that this guess is right.
     kind: Kind
     token: int
 
@@ -19,8 +19,8 @@ class Proposal(NamedTuple):
 class Guess(NamedTuple):
     kind: Kind
     tokens: list[int]  # The guess, and then the tokens that it forces.
-    chance: float  # That it and all before it are right.
-    matcher: Matcher | None  # After the tokens.
+    chance: float  # The probability that this guess and all before it are right.
+    matcher: Matcher | None  # The grammar's state after `tokens`.
 
 
 class Draft:
@@ -28,13 +28,14 @@ class Draft:
         self, form: Form, matcher: Matcher | None, pending: int | None, chosen: int, room: int
     ) -> None:
         self._form = form
-        self.matcher = matcher  # These three are as they would be after the guesses.
+        # `matcher`, `pending` and `chosen` are as they would be if all the guesses were right.
+        self.matcher = matcher
         self.pending = pending  # The last token of forced text, if it was left unwritten.
         self.chosen = chosen  # Tokens since the last forced one.
-        self.room = room  # For more tokens.
+        self.room = room  # How many more tokens the draft may hold.
         self.guesses: list[Guess] = []
         self.tokens: list[int] = []
-        self.chance = 1.0  # That all the guesses are right.
+        self.chance = 1.0  # The probability that all the guesses are right.
 
     def allows(self, token: int) -> bool:
         vocabulary = self._form.vocabulary
@@ -44,7 +45,7 @@ class Draft:
         return token not in vocabulary.ends and token not in vocabulary.marker_ids
 
     def add(self, proposal: Proposal) -> bool:
-        """Add a token that it `allows`. False if that would not fit, or would save no pass."""
+        """Add a guess that `allows` accepted. False if it would not fit, or would save no pass."""
         tokens, matcher, pending = [proposal.token], self.matcher, None
         if matcher:
             ahead = _Ahead(matcher, self.room, self._form.has_tokens)
@@ -64,7 +65,7 @@ class Draft:
 
 
 class _Ahead:
-    """A guide for `jump` that moves no reply."""
+    """Lets `jump` run ahead of the reply, collecting the forced tokens without writing them."""
 
     def __init__(self, matcher: Matcher, room: int, has_tokens: bool) -> None:
         self.matcher, self._room, self.has_tokens = matcher, room, has_tokens

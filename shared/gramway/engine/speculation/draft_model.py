@@ -46,7 +46,7 @@ class DraftModel:
         return {chunk.slot: self._widened(rows[0]) for chunk, rows in found if chunk.rows}
 
     def _fitting(self, runs: Mapping[int, Sequence[int]]) -> Mapping[int, Sequence[int]]:
-        """The runs that its KV cache can hold at once. Other slots are emptied to make room."""
+        """The runs that fit the draft model's KV cache together. Empties other slots if need be."""
         room, fitting = self._backend.capabilities.kv_tokens, {}
         for slot, run in runs.items():
             if len(run) <= room:

@@ -1,4 +1,4 @@
-"""Guess that the model is copying: find its last bytes earlier in the prompt or the reply.
+"""Prompt lookup: guess that the model is copying, by finding its last bytes in earlier text.
 
 It searches bytes, not tokens, since a value that is copied into quotes is tokenized differently.
 """
@@ -13,15 +13,16 @@ LENGTHS = (3, 6, 12, 24, 48)
 
 class Lookup:
     def __init__(self, tokens: list[int], vocabulary: Vocabulary) -> None:
-        """It follows `tokens` as they grow."""
+        """`tokens` is the sequence's own list, which keeps growing."""
         self._tokens, self._vocabulary = tokens, vocabulary
         self._text = bytearray()
         self._starts: list[int] = []
 
     def guess(self, draft: Sequence[int], chosen: int) -> tuple[int, int] | None:
-        """The longest of `LENGTHS` that matched, and the token after `draft`.
+        """Guess the token after `draft`. Returns how many bytes matched, and the token.
 
-        Only the last `chosen` tokens are looked for. Forced text repeats, and foretells nothing.
+        Only the last `chosen` tokens, which were not forced, are searched for. Forced text such as
+        a JSON key repeats often, and says nothing about what follows it.
         """
         if not chosen:
             return None
@@ -30,7 +31,8 @@ class Lookup:
             self._starts.append(len(text))
             if token >= 0:  # An image has no text, so it is never the token at a byte.
                 text += vocabulary.pieces[token]
-        own = min(chosen - len(draft), LENGTHS[-1])  # How many of them are not the draft's.
+        # How many of those tokens come before the draft.
+        own = min(chosen - len(draft), LENGTHS[-1])
         wanted = vocabulary.spell(draft[-chosen:])
         if own > 0:
             wanted = bytes(text[self._starts[-own] :]) + wanted

@@ -1,7 +1,7 @@
-"""Guess that the model will answer as it did before: remember what followed in earlier answers.
+"""Guess that the model will answer as it did before, from what followed in earlier answers.
 
-Under one schema, many answers have the same value for an enum or a boolean. Answers are remembered
-by API key and constraint, so one caller's can't show in how quickly another's come.
+Under one schema, many answers have the same value for an enum or a boolean. Answers are kept apart
+by API key and constraint, so that response times reveal nothing of another key's answers.
 """
 
 import threading
@@ -9,23 +9,27 @@ from collections.abc import Hashable, Sequence
 
 from cachetools import LRUCache
 
-CONTEXTS = (4, 10)  # Tokens before a choice. They name its field, and perhaps the last value too.
+# The lengths of context, in tokens, that a guess is looked up by. The short one covers the field's
+# name, and the long one perhaps the previous value too.
+CONTEXTS = (4, 10)
 MOST_CONSTRAINTS = 64
 MOST_CONTEXTS = 4096  # For each constraint. All together take at most about 100 MB.
-MOST_CHOICES = 256  # Remembered of one answer.
-MOST_SEEN = 64  # Then a context's counts are halved, so that they follow a change in the inputs.
+MOST_CHOICES = 256  # The most sampled tokens that are remembered from one answer.
+# When a context has been seen this often, its counts are halved, so that newer answers count more.
+MOST_SEEN = 64
 
 
 class Recall:
     """Earlier answers under one constraint. Any thread may call its methods."""
 
     def __init__(self) -> None:
-        # By context, how often each token followed. The counts are replaced, never changed.
+        # For each context, how often each token followed it. An inner dict is replaced and never
+        # mutated, so `guess` needs no lock.
         self._counts: dict[tuple[int, ...], dict[int, float]] = {}
         self._lock = threading.Lock()
 
     def guess(self, recent: Sequence[int]) -> tuple[float, int] | None:
-        """The token that most often came after these, and first, the chance that it will again."""
+        """Return (probability, token) for the token that most often followed `recent`."""
         best = None
         for length in CONTEXTS:
             if not (counts := self._counts.get(tuple(recent[-length:]))):
@@ -37,7 +41,10 @@ class Recall:
         return best
 
     def remember(self, tokens: Sequence[int], places: Sequence[int]) -> None:
-        """`places` are those in `tokens` at which the model chose."""
+        """Learn from a finished answer.
+
+        `places` are the indices of the tokens that were sampled.
+        """
         with self._lock:
             for place in places[:MOST_CHOICES]:
                 for length in CONTEXTS:
@@ -54,7 +61,7 @@ class Recall:
 
 
 class Recalls:
-    """A worker's `Recall`s, of the constraints that were used last."""
+    """A worker's `Recall` for each of the most recently used constraints."""
 
     def __init__(self) -> None:
         self._recent: LRUCache[Hashable, Recall] = LRUCache(MOST_CONSTRAINTS)

@@ -10,7 +10,7 @@ from gramway.engine.logits import Row
 from gramway.engine.reply.form import Form
 from gramway.engine.reply.strand import Strand
 from gramway.engine.scheduling.task import Ask
-from gramway.engine.speculation.costs import GUESSING, Costs
+from gramway.engine.speculation.costs import GUESS_SECONDS, Costs
 from gramway.engine.speculation.draft import Draft, Guess, Kind, Proposal
 from gramway.engine.speculation.lookup import Lookup
 from gramway.engine.speculation.recall import CONTEXTS, Recalls
@@ -19,8 +19,9 @@ from gramway.protocol import Generate
 MOST_TOKENS = 48  # In a draft.
 TRIAL = 8  # A proposer that the request names gets this many guesses verified, whatever they cost.
 
-# How often each kind of guess is right: the last token of forced text, a drafter's, and a lookup's
-# by the bytes that matched. A reply's own record soon outweighs these, and slowly fades.
+# The assumed rate of right guesses, by kind: the last token of forced text, a drafter's guess, and
+# a lookup that matched so many bytes. A prior counts as `PRIOR_WEIGHT` guesses, so a reply's own
+# record soon outweighs it. That record is multiplied by `FADING` with each draft.
 PRIORS: dict[Kind, float] = {
     "forced": 0.9,
     "drafter": 0.7,
@@ -32,7 +33,8 @@ PRIORS: dict[Kind, float] = {
 }
 PRIOR_WEIGHT, FADING = 4, 0.98
 
-Choose = Callable[[Row, Matcher | None, list[int]], int | None]  # As the model's row would be.
+# Samples from a drafter's row, in the same way as the model's row will be sampled.
+Choose = Callable[[Row, Matcher | None, list[int]], int | None]
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Proposers:
     """What a worker can speculate with."""
 
     costs: Costs
-    drafting: int  # As in the backend's capabilities.
+    drafting: int  # The backend's `Capabilities.drafting`.
     drafters: Mapping[str, Drafter] = field(default_factory=dict)  # The first is the default.
     recalls: Recalls = field(default_factory=Recalls)
 
@@ -65,7 +67,7 @@ class Speculator:
     def __init__(
         self, job: Generate, proposers: Proposers, tokens: list[int], form: Form, choose: Choose
     ) -> None:
-        """It follows `tokens`, the prompt and the reply, as they grow."""
+        """`tokens` is the sequence's own list of the prompt and the reply, which keeps growing."""
         self._costs, self._tokens, self._form, self._choose = proposers.costs, tokens, form, choose
         mode = job.speculation
         self._most = 0 if mode == "off" else proposers.drafting
@@ -74,15 +76,17 @@ class Speculator:
         if mode in ("auto", "recall") and form.masks and self._most:
             self.recall = proposers.recalls.of(job.owner, [m.lowered.exact for m in form.masks])
         self._name = next((n for n in proposers.drafters if mode in ("auto", n)), "")
-        has_images = any(turn.images for turn in job.turns)  # No drafter can see.
+        has_images = any(turn.images for turn in job.turns)  # Drafters can't read images.
         self._drafter = None if has_images else proposers.drafters.get(self._name)
         self._trial = TRIAL if mode in proposers.names else 0
         self._drafts = 0
-        # By kind: how many guesses were right, of how many, as of which draft.
+        # For each kind of guess: the right guesses, all guesses, and the draft that last updated
+        # them.
         self._records = dict.fromkeys(PRIORS, (0.0, 0.0, 0))
         # The last draft's guesses, fed or not: the kind, the token, and its place in `tokens`.
         self._watched: list[tuple[Kind, int, int]] = []
-        self._verdicts: list[tuple[int, bool]] = []  # Of those fed: the place, and if it was right.
+        # For each guess that was fed: its index in `tokens`, and whether it was right.
+        self._verdicts: list[tuple[int, bool]] = []
         self.tried = 0
 
     @property
@@ -94,7 +98,7 @@ class Speculator:
         return sum(right for _, right in self._verdicts)
 
     def forget_from(self, place: int) -> None:
-        """Don't count the guesses at tokens that were dropped."""
+        """Discount the guesses from `place` on, whose tokens were dropped after a stop string."""
         self._verdicts = [verdict for verdict in self._verdicts if verdict[0] < place]
 
     def may_pay(self, batch_size: int) -> bool:
@@ -127,7 +131,10 @@ class Speculator:
         return self._worthwhile(draft.guesses)
 
     def judge(self, drawn: list[int], fed: int) -> None:
-        """Learn from the tokens that the model drew. `fed` of the guesses were in its pass."""
+        """Update the records from the tokens that were sampled.
+
+        The first `fed` guesses were fed.
+        """
         for index, (kind, guessed, place) in enumerate(self._watched):
             right = drawn[index : index + 1] == [guessed]
             if index < fed and kind != "forced":
@@ -138,7 +145,7 @@ class Speculator:
         self._watched = []
 
     def _propose(self, draft: Draft) -> Proposal | None:
-        """The likeliest of the guesses that cost no pass."""
+        """The likeliest guess that needs no drafter: from forced text, lookup or recall."""
         found = []
         if draft.pending is not None:
             found.append(Proposal(self._rate("forced"), "forced", draft.pending))
@@ -150,7 +157,7 @@ class Speculator:
             if recalled:
                 chance, token = recalled
                 if draft.pending not in (None, token):
-                    found.clear()  # Here the model is known to write a longer token.
+                    found.clear()  # In earlier answers, the model wrote a longer token here.
                 found.append(
                     Proposal(chance, "forced" if token == draft.pending else "recall", token)
                 )
@@ -161,19 +168,19 @@ class Speculator:
         rate = self._rate("drafter")
         if not self._start.strand or not self._start.began or (proposal and proposal.rate >= rate):
             return False
-        # With other tasks, a drafter's pass is shared as the model's is.
+        # In a batch, tasks share the cost of a drafter's pass as they share the model's.
         sharing = self._share(1) / self._costs.share(1, 1)
         return self._is_promising(draft, rate, self._costs.guesses[self._name] * sharing)
 
     def _is_promising(self, draft: Draft, rate: float, price: float = 0.0) -> bool:
-        """Whether any number of further guesses at this rate and price would pay."""
+        """Whether more guesses could save time, if each is right at `rate` and costs `price`."""
         if self.drafted + len(draft.guesses) < self._trial:
             return True
         fed, chance, gain = self._start.unfed + len(draft.tokens), draft.chance, 0.0
         saving, cost = self._share(1), self._share(fed)
         for more in range(1, draft.room + 1):
             chance *= rate
-            if (net := chance * saving - price - GUESSING) <= 0:
+            if (net := chance * saving - price - GUESS_SECONDS) <= 0:
                 break
             gain += net
             if gain > self._share(fed + more) - cost:
@@ -181,7 +188,7 @@ class Speculator:
         return False
 
     def _worthwhile(self, guesses: list[Guess]) -> list[Guess]:
-        """The guesses that save most time, net of what they add to the pass."""
+        """The prefix of `guesses` that saves the most time, net of what it adds to the pass."""
         if self.drafted < self._trial or not guesses:
             return guesses
         fed, saved = self._start.unfed, 0.0
