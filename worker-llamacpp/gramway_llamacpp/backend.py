@@ -44,7 +44,7 @@ class LlamaCpp:
         self.vision, sight = load_encoder(sight, model, options)
         parameters = generating(model, options, size, sight.whole_tile)
         self._context = Context(model, parameters)
-        self._positions: dict[int, Positions] = {}  # Of the slots that hold an image.
+        self._positions: dict[int, Positions] = {}  # Only for the slots that hold an image.
         self._layer: NextTokenLayer | None = None
         if options.mtp:
             self._layer = NextTokenLayer(model, self._context, drafting(model, options, size))
@@ -52,7 +52,8 @@ class LlamaCpp:
         self.capabilities = self._capabilities(size, pass_size(model, size))
         about = describe(model, options, taken)
         kv_cache = f"{kv_type(model, options)}, {kv_layout(options, model.gpus)}"
-        streams = 1 if parameters.kv_unified else size.slots  # A saved state lists them all.
+        # A saved state lists every stream, so their number is part of its format.
+        streams = 1 if parameters.kv_unified else size.slots
         encoder = content_hash(filter(None, [sight.path]))
         self.description = replace(
             about,
@@ -65,12 +66,14 @@ class LlamaCpp:
     def forward(
         self, chunks: Sequence[Chunk], meanwhile: Callable[[], None] = do_nothing
     ) -> list[list[Row]]:
-        # A split cache computes chunks together only while their slots count up by one.
+        # With a split cache, llama.cpp batches chunks only while their slot numbers are
+        # consecutive.
         texts = sorted([chunk for chunk in chunks if not chunk.media], key=lambda chunk: chunk.slot)
         if len(texts) < len(chunks):
             meanwhile()
             meanwhile = do_nothing
-            for chunk in chunks:  # These go first, since a later pass would overwrite the logits.
+            # Tiles go first, since a later pass would overwrite the text's logits.
+            for chunk in chunks:
                 if chunk.media:
                     self._run_tile(chunk, chunk.media)
         found = self._context.run([*map(self._placed, texts)], (), meanwhile) if texts else []
@@ -117,7 +120,7 @@ class LlamaCpp:
         self._context.run_tile(chunk.slot, tile.rows[part], positions, tile.whole)
 
     def _placed(self, chunk: Chunk) -> Chunk:
-        """A chunk of text whose `start` is a position."""
+        """The same chunk of text, with `start` changed from an index to a position."""
         positions = self._positions.get(chunk.slot)
         return replace(chunk, start=positions.of(chunk.start)) if positions else chunk
 
@@ -131,14 +134,14 @@ class LlamaCpp:
         if self._model.is_stateful():
             snapshots = self._context.snapshots
             truncates, rollback = False, snapshots + 1 if snapshots else 0
-        else:  # A window forgets older tokens, though never those that the last chunk needed.
+        else:  # A sliding window forgets older tokens, but never those that the last chunk needed.
             truncates, rollback = not 0 < self._model.window < size.context, batch
         return Capabilities(
             size.slots, size.context, size.kv_tokens, batch, truncates, truncates, rollback
         )
 
     def _window_survives(self, slot: int, length: int) -> bool:
-        """Whether a sliding window still has all the tokens that a shorter run would attend to."""
+        """Whether a sliding window still has every token needed to continue from `length`."""
         if not (window := self._model.window):
             return True
         oldest: int = lib.llama_memory_seq_pos_min(self._context.memory, slot)

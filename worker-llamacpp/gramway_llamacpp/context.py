@@ -1,4 +1,4 @@
-"""A llama.cpp context: its memory, and passes over it."""
+"""A llama.cpp context: its KV cache, and forward passes over it."""
 
 import ctypes
 from collections.abc import Callable, Iterable, Sequence
@@ -32,10 +32,12 @@ class Context:
         self.handle, self.memory, self._batch = handle, memory, batch
         self._logits_width = lib.llama_vocab_n_tokens(lib.llama_model_get_vocab(model.handle))
         self.hidden_width = lib.llama_model_n_embd_out(model.handle)
-        self.snapshots: int = lib.llama_n_rs_seq(handle)  # Of a recurrent state, to go back to.
+        # How many snapshots of a recurrent state llama.cpp keeps, to roll back to.
+        self.snapshots: int = lib.llama_n_rs_seq(handle)
         self._slides = bool(model.window)
-        # llama.cpp's own fork of a split cache waits for the next pass, so a save or a restore in
-        # between would meet the wrong data. Its fork also misses a rollback that is pending.
+        # Whether to fork with llama.cpp's own copy, which shares cells. With a split cache, that
+        # copy is deferred to the next pass, so a save or a restore in between would get the wrong
+        # data. It also misses a pending rollback of a recurrent state.
         self._shares_cells = parameters.kv_unified and not self.snapshots
 
     def close(self) -> None:
@@ -48,7 +50,7 @@ class Context:
         states: Iterable[Hidden] = (),
         meanwhile: Callable[[], None] = do_nothing,
     ) -> list[list[Row]]:
-        """One pass. Next-token layers also take a hidden state with each token."""
+        """Run one pass. For MTP layers, `states` has a hidden state to feed with each token."""
         batch, index = self._batch, 0
         lib.llama_batch_ext_clear(batch)
         for chunk in chunks:
@@ -84,7 +86,7 @@ class Context:
             lib.llama_set_causal_attn(self.handle, True)
 
     def hidden(self, indices: Sequence[int]) -> Hidden:
-        """What the last pass hands to next-token layers, for some of its tokens."""
+        """The hidden states that the last pass gave some of its tokens, as input for MTP layers."""
         rows = np.empty((len(indices), self.hidden_width), np.float32)
         for row, index in zip(rows, indices, strict=True):
             if not (source := lib.llama_get_embeddings_nextn_ith(self.handle, index)):
@@ -100,14 +102,16 @@ class Context:
             self.restore(target, self.save(source))
             return
         lib.llama_memory_seq_cp(self.memory, source, target, -1, -1)
-        if self._slides:  # A shared cell is never reused, so the windows' small cache would fill.
+        # llama.cpp never reuses a shared cell, so the sliding window's small cache would fill up.
+        # Give the target its own copy of that part.
+        if self._slides:
             self.restore(target, self.save(source, _WINDOW), _WINDOW)
 
     def saved_size(self, slot: int, part: int = _WHOLE) -> int:
         return int(lib.llama_state_seq_get_size_ext(self.handle, slot, part))
 
     def save(self, slot: int, part: int = _WHOLE, ending: bytes = b"") -> SavedState:
-        """`ending` goes after llama.cpp's own data."""
+        """Copy a slot's state. `ending` is appended after llama.cpp's own data."""
         state = bytearray((size := self.saved_size(slot, part)) + len(ending))
         state[size:] = ending
         out = (ctypes.c_uint8 * size).from_buffer(state)

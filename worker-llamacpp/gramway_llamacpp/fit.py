@@ -26,7 +26,7 @@ from gramway_llamacpp.sight import Sight
 def fit(
     outline: Model, options: BackendOptions, sight: Sight, shrinkage: float = 1
 ) -> tuple[Size, Footprints]:
-    """The size, and what it takes with the image encoder, draft model and next-token layers.
+    """Return the size, and its memory including the image encoder, draft model and MTP layers.
 
     `shrinkage` is the share of the outline's weights that is left once they are quantized.
     """
@@ -57,7 +57,7 @@ def _measure(
     parts: list[Footprints] = [{name: own.shrunk(shrinkage) for name, own in taken.items()}]
     if options.mtp:
         with closing(Context(model, drafting(model, options, size))) as context:
-            # Their weights were counted with the model's.
+            # The MTP layers' weights were already counted with the model's.
             layers = footprints(context.handle).items()
             parts.append({name: Footprint(0, own.kv_cache, own.compute) for name, own in layers})
     if draft:

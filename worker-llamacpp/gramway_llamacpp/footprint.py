@@ -1,6 +1,7 @@
-"""What a context and its model take on each device, by llama.cpp's own account.
+"""The memory that a context and its model take on each device, as llama.cpp reports it.
 
-The account has no C function. It comes as a C++ std::map, whose tree is read here word by word.
+llama.cpp has no C function for this. The C++ one returns a std::map, whose tree is read here from
+raw memory, word by word.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-"""Clef on llama.cpp, which has the head: it takes tagged tokens, and gives a score per option."""
+"""Run Clef, a decision model, on llama.cpp. It takes tagged tokens, and scores each option."""
 
 import ctypes
 import math
@@ -17,12 +17,14 @@ from gramway_llamacpp.model import Model
 from gramway_llamacpp.parameters import common_parameters
 
 ARCHITECTURE = "clef"
-# llama.cpp sizes the head for as many options as tokens, so memory grows with the square of this.
+# llama.cpp sizes the head as if every token could be an option, so memory grows with the square of
+# this.
 DEFAULT_CONTEXT = 4096
 
 # In enum llama_decision_order.
 _QUESTION_TAGS, _OPTION_TAG = dict(zip(TYPES, count(1))), 4
-# llama_batch_ext_set_decision_order has no C name. These are the Itanium ABI's and MSVC's.
+# llama_batch_ext_set_decision_order is only exported from C++. These are its mangled names for the
+# Itanium ABI and for MSVC.
 _TAGGER_NAMES = (
     "_Z34llama_batch_ext_set_decision_orderP15llama_batch_exti20llama_decision_order",
     "?llama_batch_ext_set_decision_order@@YA_NPEAUllama_batch_ext@@HW4llama_decision_order@@@Z",

@@ -18,8 +18,9 @@ END_TOKENS_KEY = "gramway.end_token_ids"  # Written by our converter, from gener
 _SPACE_KEY = "tokenizer.ggml.add_space_prefix"
 _CONTROL = lib.LLAMA_TOKEN_ATTR_CONTROL | lib.LLAMA_TOKEN_ATTR_UNKNOWN
 _USER_DEFINED = lib.LLAMA_TOKEN_ATTR_USER_DEFINED
-_EXPERTS = rb"\.ffn_(up|down|gate)\w*exps"  # As in blk.0.ffn_up_exps. A shared one is shexp.
-_SAMPLING_KEYS = {  # By a request's field. Each follows "general.sampling.".
+# Matches blk.0.ffn_up_exps, but not a shared expert, whose name ends in shexp.
+_EXPERTS = rb"\.ffn_(up|down|gate)\w*exps"
+_SAMPLING_KEYS = {  # A request's field, and its GGUF key after "general.sampling.".
     "temperature": "temp",
     "top_k": "top_k",
     "top_p": "top_p",
@@ -30,7 +31,7 @@ _ON_CPU = BackendOptions(gpu_layers=0)
 
 
 class _Placement(ctypes.Structure):
-    """A llama_model_tensor_buft_override: where the tensors go whose names match."""
+    """A llama_model_tensor_buft_override: the buffer for tensors whose names match a pattern."""
 
     _fields_ = [("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p)]
 
@@ -45,12 +46,13 @@ class Model:
         outline: bool = False,
         adds_space: bool = False,
     ) -> None:
-        """An `outline` reads no weights, and its contexts only count the memory they would take.
+        """With `outline`, no weights are read, and contexts only count the memory they would take.
 
-        With `adds_space`, each text is tokenized as a whole one, after SentencePiece's space.
+        With `adds_space`, the tokenizer puts SentencePiece's leading space before each text.
         """
         native.initialise()
-        # Text is tokenized in pieces, so SentencePiece's leading space is the template's job.
+        # A prompt is tokenized in parts, so `Vocabulary` adds SentencePiece's leading space itself,
+        # where it belongs.
         overrides = (lib.llama_model_kv_override * 2)()
         overrides[0].key, overrides[0].tag = _SPACE_KEY.encode(), lib.LLAMA_KV_OVERRIDE_TYPE_BOOL
         parameters = lib.llama_model_default_params()
@@ -59,7 +61,8 @@ class Model:
         parameters.n_gpu_layers, parameters.vocab_only = options.gpu_layers, vocabulary_only
         if outline:
             parameters.no_alloc, parameters.load_mode = True, lib.LLAMA_LOAD_MODE_NONE
-        if options.cpu_moe:  # The list ends with an empty entry, and must last as the model does.
+        # The list ends with an empty entry, and must stay alive as long as the model.
+        if options.cpu_moe:
             self._placements = (_Placement * 2)(_Placement(_EXPERTS, native.cpu_buffer_type()))
             parameters.tensor_buft_overrides = ctypes.addressof(self._placements)
         if shares := options.tensor_split:
@@ -71,9 +74,11 @@ class Model:
             raise SetupError(f"llama.cpp can't load {path}: {native.recent_errors()}")
         self.path, self.handle, self._vocab = path, handle, vocab
         self.gpus = native.gpus_of(handle) if options.gpu_layers else []
-        self.size: int = lib.llama_model_size(handle)  # Of its weights, in bytes.
-        self.trained: int = lib.llama_model_n_ctx_train(handle)  # The context, in tokens.
-        self.window: int = lib.llama_model_n_swa(handle)  # Zero if no layer's attention slides.
+        self.size: int = lib.llama_model_size(handle)  # The bytes of its weights.
+        # The context that it was trained for.
+        self.trained: int = lib.llama_model_n_ctx_train(handle)
+        # The sliding window in tokens, or 0 if it has none.
+        self.window: int = lib.llama_model_n_swa(handle)
         self.next_token_layers: int = lib.llama_model_n_layer_nextn(handle)
 
     def close(self) -> None:
@@ -86,7 +91,7 @@ class Model:
         return options.chat_template or self.metadata("tokenizer.chat_template")
 
     def sampling(self) -> dict[str, str]:
-        """The values that its makers recommend."""
+        """The sampling values that the model's authors recommend."""
         found = {name: self.metadata(f"general.sampling.{k}") for name, k in _SAMPLING_KEYS.items()}
         return {name: value for name, value in found.items() if value}
 

@@ -1,8 +1,8 @@
-"""Multi-token prediction: a model's own next-token layer, as a drafter.
+"""Multi-token prediction (MTP): a model's own extra next-token layer, used as a drafter.
 
-The layer reads a token with the hidden state of the one before it, and gives the logits of the one
-after. It follows each of the model's passes with the model's hidden states, and goes beyond them on
-its own.
+The layer reads a token together with the hidden state of the token before it, and gives the logits
+of the token after it. After each of the model's passes, it reads the same tokens with the model's
+hidden states. To guess further ahead, it uses its own hidden states.
 """
 
 from collections import defaultdict
@@ -30,11 +30,12 @@ class NextTokenLayer:
         lib.llama_set_embeddings_nextn(target.handle, True, False)
         lib.llama_set_embeddings_nextn(self._context.handle, True, True)
         self._slots: dict[int, _Slot] = defaultdict(_Slot)
-        # After a restore, or a cut far back, a state is missing. That only costs some guesses.
+        # Stands in for a hidden state that is missing after a restore or a long truncation. That
+        # only makes some guesses worse.
         self._blank = np.zeros(target.hidden_width, np.float32)
 
     def follow(self, chunks: Sequence[Chunk], skipped: Container[int]) -> None:
-        """Read what the model has just read, except in some slots."""
+        """Read the chunks that the model has just read, except for the slots in `skipped`."""
         fresh = iter(self._target.hidden(range(sum(len(chunk.tokens) for chunk in chunks))))
         states = []
         for chunk in chunks:
@@ -56,7 +57,7 @@ class NextTokenLayer:
             logits = self._context.run(chunks, states)
             hidden = self._context.hidden(range(len(chunks)))
             for (slot, at), rows, state in zip(behind.items(), logits, hidden, strict=True):
-                rows[0].detach()  # Another slot may need a further pass.
+                rows[0].detach()  # The next pass, for another slot, would overwrite the row.
                 found[slot], slots[slot].hidden[at], slots[slot].length = rows[0], state, at + 1
         return found
 

@@ -49,7 +49,7 @@ def recent_lines() -> str:
 
 def gpus_of(model: llama_cpp.llama_model_p) -> list[str]:
     """The names, such as CUDA0, of the GPUs that llama.cpp chose for a model."""
-    # These two have no C names.
+    # These two functions are only exported under their C++ names.
     library = llama_cpp.llama_cpp._lib
     count = _call("_Z21llama_model_n_devicesPK11llama_model", ctypes.c_int, model, library=library)
     getter = "_Z22llama_model_get_devicePK11llama_modeli"
@@ -80,8 +80,8 @@ def device_of(buffer_type: int) -> str:
 
 
 def memory_of(device: int) -> str:
-    """The name of the device whose memory a device takes. An accelerator may take the host's."""
-    if not device:  # The host's plain buffers belong to none.
+    """The name of the device whose memory `device` uses. An accelerator may use the host's."""
+    if not device:  # The host's plain buffers belong to no device.
         return HOST
     return device_of(_call("ggml_backend_dev_buffer_type", ctypes.c_void_p, device))
 

@@ -7,9 +7,11 @@ from gramway.engine.sizing import Size
 from gramway_llamacpp.device import on_cuda, thread_count
 from gramway_llamacpp.model import Model
 
-CUDA_BATCH = 2048  # llama-server's. It too computes a pass in parts of `GPU_BATCH` tokens.
+# The same as llama-server's, which also computes a pass in parts of `GPU_BATCH` tokens.
+CUDA_BATCH = 2048
+# How many snapshots of a recurrent state to keep, so that wrong guesses can be undone.
 SNAPSHOTS = 5
-LOOKAHEAD = 64  # The tokens that next-token layers may read beyond the model, in each slot.
+LOOKAHEAD = 64  # How many tokens the MTP layers may read ahead of the model, in each slot.
 
 _KV_TYPES = {
     "f32": lib.GGML_TYPE_F32,
@@ -21,7 +23,7 @@ _KV_TYPES = {
 
 
 def kv_type(model: Model, options: BackendOptions) -> str:
-    """Whoever asks for f32 weights wants no rounding in the cache either."""
+    """The KV cache's data type. With f32 weights the default is f32, to avoid any rounding."""
     return options.kv_type or ("f32" if model.is_f32() else "f16")
 
 
@@ -32,14 +34,15 @@ def kv_layout(options: BackendOptions, gpus: list[str]) -> str:
 
 
 def batch_size(gpus: list[str], window: int) -> int:
-    # A later part of a pass could drop what a sliding window needs to take a draft back.
+    # With a sliding window, a pass must be computed in one part. A later part could evict tokens
+    # that are needed to undo a wrong draft.
     if on_cuda(gpus) and not window:
         return CUDA_BATCH
     return GPU_BATCH if gpus else CPU_BATCH
 
 
 def common_parameters(model: Model, options: BackendOptions) -> lib.llama_context_params:
-    """What a context has whether it generates or scores."""
+    """The parameters that are the same for generating, deciding and embedding."""
     parameters: lib.llama_context_params = lib.llama_context_default_params()
     parameters.n_threads = parameters.n_threads_batch = thread_count(options)
     parameters.no_perf = True
@@ -56,14 +59,15 @@ def pass_size(model: Model, size: Size) -> int:
 def generating(
     model: Model, options: BackendOptions, size: Size, whole_tile: int = 0
 ) -> lib.llama_context_params:
-    """`whole_tile` is the most tokens of an image that must be computed at once."""
+    """The parameters for generating. `whole_tile` is the most image tokens in one chunk."""
     parameters = common_parameters(model, options)
     parameters.n_seq_max = size.slots
     parameters.n_batch = max(pass_size(model, size), whole_tile)
     parameters.n_ubatch = max(min(parameters.n_batch, GPU_BATCH), whole_tile)
-    # llama.cpp would cut the batch down to a smaller cache, and then abort for lack of outputs.
+    # If the cache were smaller than the batch, llama.cpp would shrink the batch, and then abort for
+    # lack of outputs.
     parameters.n_ctx = max(size.kv_tokens, 2 * size.slots)
-    if options.mtp:  # A recurrent state can go back only to snapshots, which cost memory.
+    if options.mtp:  # A recurrent state can only roll back to snapshots, which cost memory.
         parameters.n_rs_seq = SNAPSHOTS
     parameters.kv_unified = kv_layout(options, model.gpus) == "unified"
     parameters.swa_full = False
@@ -72,7 +76,7 @@ def generating(
 
 
 def drafting(model: Model, options: BackendOptions, size: Size) -> lib.llama_context_params:
-    """For the model's next-token layers."""
+    """The parameters for the model's MTP layers."""
     parameters = generating(model, options, size)
     parameters.ctx_type, parameters.n_rs_seq = lib.LLAMA_CONTEXT_TYPE_MTP, 0
     parameters.n_ctx += size.slots * LOOKAHEAD

@@ -1,8 +1,8 @@
-"""Where each of a slot's tokens stands, once the slot holds an image.
+"""Convert a token's index to its position, in a slot that holds an image.
 
-llama.cpp knows a token by its position, and the engine by its index. With M-RoPE, as in Qwen's
-models, the tokens of a tile lie on a grid and take fewer positions than their number. So the text
-after a tile has positions below its indices.
+The engine counts tokens by index, and llama.cpp by position. With multimodal RoPE (M-RoPE), as in
+Qwen's models, a tile's tokens lie on a grid and take fewer positions than there are tokens. So the
+text after a tile has positions that are lower than its indices.
 """
 
 import struct
@@ -18,8 +18,10 @@ _COUNT, _TILE = struct.Struct("<I"), struct.Struct("<3I")
 @dataclass(frozen=True, eq=False)
 class EncodedTile:
     rows: NDArray[np.float32]  # An embedding for each token.
-    positions: NDArray[np.int32]  # Four for each token, if the tile came first in its slot.
-    moves: NDArray[np.int32]  # 1 for those that grow with the tile's own position, or else 0.
+    # Four for each token, as they would be if the tile began at position 0.
+    positions: NDArray[np.int32]
+    # 1 for each of those that shifts with the tile's own position, and 0 for the others.
+    moves: NDArray[np.int32]
     span: int  # How many positions it takes.
     whole: bool
 
@@ -36,7 +38,7 @@ class _Held(NamedTuple):
 
 @dataclass(frozen=True)
 class Positions:
-    """Those of one slot."""
+    """The tiles in one slot, which determine its tokens' positions."""
 
     tiles: tuple[_Held, ...] = ()
 
@@ -48,7 +50,10 @@ class Positions:
         return Positions((*self.cut(start).tiles, _Held(start, len(tile.rows), tile.span)))
 
     def outside_tiles(self, length: int) -> int:
-        """The nearest length that doesn't end inside a tile, whose tokens may share a position."""
+        """Move `length` back to a tile's start if it is inside one.
+
+        A tile's tokens may share a position.
+        """
         inside = (each.start for each in self.tiles if 0 < length - each.start < each.tokens)
         return next(inside, length)
 
@@ -56,12 +61,12 @@ class Positions:
         return Positions(tuple(each for each in self.tiles if each.start < length))
 
     def packed(self) -> bytes:
-        """To go at the end of a saved state."""
+        """The tiles as bytes, to append to a saved state."""
         return b"".join(_TILE.pack(*each) for each in self.tiles) + _COUNT.pack(len(self.tiles))
 
     @staticmethod
     def unpack(state: memoryview) -> tuple[memoryview, "Positions"]:
-        """Take them off the end of a saved state."""
+        """Split a saved state into llama.cpp's own data and the positions."""
         (count,) = _COUNT.unpack(state[-_COUNT.size :])
         end = len(state) - _COUNT.size - count * _TILE.size
         tiles = _TILE.iter_unpack(state[end : -_COUNT.size])

@@ -21,7 +21,8 @@ from gramway_llamacpp.footprint import MAP_WORDS, map_entries
 from gramway_llamacpp.model import Model
 from gramway_llamacpp.positions import EncodedTile
 
-_USAGE = "_Z21mtmd_get_memory_usagePKc19mtmd_context_params"  # It has no C name.
+# It is only exported under its C++ name.
+_USAGE = "_Z21mtmd_get_memory_usagePKc19mtmd_context_params"
 _OVERVIEW = b"<global-img>"  # SmolVLM's last tile follows this, and shows the whole image.
 
 Run = list[int] | mtmd.mtmd_input_chunk_p  # Marker tokens, or a tile.
@@ -36,7 +37,10 @@ class _Usage(ctypes.Structure):
 
 
 def demands(path: Path, model: Model, options: BackendOptions) -> tuple[Footprints, int]:
-    """Its memory, and the most tokens in a tile that must be fed at once. It reads no weights."""
+    """The encoder's memory, and the most tokens in a tile that must be fed whole.
+
+    Reads no weights.
+    """
     measure = getattr(mtmd._libmtmd, _USAGE)
     measure.argtypes, measure.restype = [ctypes.c_char_p, mtmd.mtmd_context_params], _Usage
     usage = measure(bytes(path), _parameters(model, options))
@@ -82,7 +86,7 @@ class Projector:
         return Tile(mtmd.mtmd_input_chunk_get_n_tokens(chunk), whole)
 
     def _positions(self, chunk: mtmd.mtmd_input_chunk_p, tile: Tile, first: int) -> NDArray[Any]:
-        """Each token's, in the order in which a batch takes M-RoPE's four."""
+        """Each token's four M-RoPE positions, in the order that a batch takes them."""
         image = mtmd.mtmd_input_chunk_get_tokens_image(chunk)
         assert image
         found = (
@@ -95,7 +99,7 @@ class Projector:
     def _runs(
         self, width: int, height: int, data: bytes | None, low_detail: bool
     ) -> Iterator[list[Run]]:
-        """With no `data`, the tiles can be counted and not encoded."""
+        """Lay an image out as markers and tiles. Without `data`, the tiles can't be encoded."""
         with ExitStack() as stack:
             pixels: Any = data and (ctypes.c_uint8 * len(data)).from_buffer_copy(data)
             bitmap = mtmd.mtmd_bitmap_init(width, height, pixels)

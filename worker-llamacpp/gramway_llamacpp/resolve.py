@@ -1,4 +1,4 @@
-"""Find the GGUF file that a model's name means: downloading it, or converting it, if need be."""
+"""Find the GGUF file for a model's name, downloading or converting it if need be."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -17,20 +17,22 @@ from gramway_llamacpp.convert import Conversion
 from gramway_llamacpp.model import Model
 
 PREFERRED = ("Q8_0", "Q4_K_M")
-FOR_EMBEDDINGS = "F16"  # These models are small, and their vectors are compared with stored ones.
+# Not quantized: these models are small, and their vectors are compared with stored ones.
+FOR_EMBEDDINGS = "F16"
 
 
 @dataclass(frozen=True)
 class Located:
-    """A GGUF on disk. It may be only an outline, with a hole where its weights would be."""
+    """A GGUF on disk. It may be an *outline*, a sparse file with the header and no weights."""
 
     path: Path
     checkpoint: Path | None = None  # The folder that it was converted from.
-    shrinkage: float = 1.0  # The share of its weights' size that the real file has.
+    # For an outline: the size of the real file's weights, as a share of the outline's.
+    shrinkage: float = 1.0
     label: str = ""  # For an outline: what the real file is, in words.
     projector: Path | None = None  # Its image encoder, which llama.cpp calls an mmproj.
-    projector_fault: str = ""  # Why one could not be made.
-    room: Room | None = None  # For an outline: what its conversion will take.
+    projector_fault: str = ""  # Why the image encoder could not be converted, if it couldn't.
+    room: Room | None = None  # For an outline: the disk space that its conversion will take.
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class _Choice:
     source: Source
     files: Sequence[str]  # A GGUF's shards, in order, or else a checkpoint's files.
     conversion: Conversion | None = None
-    projector: str | None = None  # One more of the files, where the source has one.
+    projector: str | None = None  # The image encoder among `files`, if the source has one.
 
     def fetch(self, vet: Callable[[Located], object]) -> Located:
         leftovers.clear(leftovers.of_conversions())
@@ -52,7 +54,9 @@ class _Choice:
             found = Located(self.conversion.run(folder), folder)
             try:
                 return replace(found, projector=self.conversion.run_projector(folder, found.path))
-            except DiskFullError as error:  # It can be mended, so the model doesn't go without.
+            # The user can free space, so fail rather than serve the model without its image
+            # encoder.
+            except DiskFullError as error:
                 raise DiskFullError(f"{error} A worker with --text-only needs none.") from None
             except SetupError as error:
                 return replace(found, projector_fault=str(error))
@@ -86,9 +90,10 @@ def resolve(model: str) -> Path:
 def fetch(
     model: str, vet: Callable[[Located], object] | None = None, *, sees: bool = False
 ) -> Located:
-    """Before any weights are downloaded, `vet` gets their outline, and may refuse it.
+    """Download and convert a model, as far as that is still needed.
 
-    With `sees`, the model's image encoder comes too, if it has one.
+    Before any weights are downloaded, `vet` is called with an outline, and may raise to refuse it.
+    With `sees`, the model's image encoder is fetched too, if it has one.
     """
     choice = _choose(model, sees)
     return choice if isinstance(choice, Located) else choice.fetch(vet or _check_loadable)
@@ -96,7 +101,7 @@ def fetch(
 
 @contextmanager
 def outline(model: str, *, sees: bool = False) -> Iterator[Located]:
-    """It downloads and converts no weights."""
+    """Locate a model, or an outline of it, without downloading or converting any weights."""
     if isinstance(choice := _choose(model, sees), Located):
         yield choice
     else:
@@ -142,7 +147,7 @@ def _choose(model: str, sees: bool) -> _Choice | Located:
 
 
 def _beside(path: Path) -> Path | None:
-    """A file's image encoder. Its folder may hold other models, with encoders of their own."""
+    """Find a GGUF's image encoder in its folder, which may also hold other models' encoders."""
     ggufs = ggufs_among(other.name for other in path.parent.iterdir())
     own = next((gguf for gguf in ggufs if path.name in gguf.shards), None)
     if own and any(other.family != own.family for other in models_among(ggufs)):
@@ -152,16 +157,17 @@ def _beside(path: Path) -> Path | None:
 
 
 def _named(ggufs: list[Gguf], suffix: str | None) -> Gguf | None:
-    """A suffix may be a file's whole name, which picks even what looks like a side file."""
+    """The GGUF whose whole name follows the colon. That can pick even a draft or a side file."""
     name = (suffix or "").removesuffix(".GGUF")
-    found = [gguf for gguf in ggufs if gguf.name.upper() == name != gguf.quantization]
+    found = [gguf for gguf in ggufs if gguf.name.upper() == name and gguf.quantization != name]
     return min(found, key=lambda gguf: gguf.stem.count("/"), default=None)
 
 
 def _best(ggufs: list[Gguf], quantization: str | None) -> Gguf | None:
     for label in [quantization] if quantization else PREFERRED:
         labelled = re.compile(rf"(?i)(?:^|[-_./]){re.escape(label)}(?:$|[-./])")
-        exact = [gguf for gguf in ggufs if gguf.quantization == label]  # So not UD-Q4_K_M.
+        # An exact match first, so that Q4_K_M doesn't pick UD-Q4_K_M.
+        exact = [gguf for gguf in ggufs if gguf.quantization == label]
         if found := exact or [gguf for gguf in ggufs if labelled.search(gguf.stem)]:
             return found[0]
     return ggufs[0] if ggufs and not quantization else None

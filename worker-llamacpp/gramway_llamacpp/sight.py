@@ -1,4 +1,4 @@
-"""Give a model its image encoder if that can be done, and otherwise say why it reads only text."""
+"""Load a model's image encoder if that can be done, or else warn that it reads only text."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,23 +23,23 @@ class Sight:
 
 def sight_of(found: Located, model: Model, options: BackendOptions) -> Sight:
     if not found.projector:
-        return _blind(found.projector_fault) if found.projector_fault else Sight()
+        return _text_only(found.projector_fault) if found.projector_fault else Sight()
     try:
         from gramway_llamacpp.projector import demands
     except FileNotFoundError:
-        return _blind(
+        return _text_only(
             "llama.cpp was built without libmtmd. Build it again, without LLAVA_BUILD=OFF"
         )
     try:
         return Sight(found.projector, *demands(found.projector, model, options))
     except SetupError as error:
-        return _blind(str(error))
+        return _text_only(str(error))
 
 
 def load_encoder(
     sight: Sight, model: Model, options: BackendOptions
 ) -> tuple[Vision | None, Sight]:
-    """Load the encoder. Also returns what is then known of it."""
+    """Load the encoder. Also returns `sight`, or one with a warning if loading failed."""
     if not sight.path:
         return None, sight
     from gramway_llamacpp.projector import Projector
@@ -47,8 +47,8 @@ def load_encoder(
     try:
         return Projector(sight.path, model, options), sight
     except SetupError as error:
-        return None, _blind(str(error))
+        return None, _text_only(str(error))
 
 
-def _blind(reason: str) -> Sight:
+def _text_only(reason: str) -> Sight:
     return Sight(warnings=(f"This model will read only text: {reason.rstrip('.')}.",))

@@ -1,8 +1,9 @@
-"""Attention over several slots, each of which reads its keys where they lie.
+"""Attention for a batch of slots, without copying their keys into one array.
 
-A model expects one array of keys for the whole batch, and gets one. But MLX computes an array only
-if it is used, and `attend` uses the groups' own arrays instead. So the batch's keys are copied
-together only for a model that does something else with them.
+A model expects one array of keys for the whole batch, and is given one. But MLX is lazy and
+computes an array only if it is used, and `attend` uses each group's own arrays instead (see
+`groups`). So the batch's keys are only copied together for a model that does something else with
+them.
 """
 
 import sys
@@ -22,7 +23,7 @@ class Attention:
 
     def __init__(self, planner: Planner) -> None:
         self._planner, self._keys, self.window = planner, planner.keys, planner.keys.window
-        self.token_bytes = 0  # It stays zero if the layer borrows another's keys.
+        self.token_bytes = 0  # It stays 0 for a layer that reuses another layer's keys.
 
     def begin(self, chunks: Sequence[Chunk]) -> "AttentionPass":
         return AttentionPass(self, self._planner.plan(chunks))
@@ -62,7 +63,8 @@ class AttentionPass:
         for span in spans:
             for array, part in zip(span.group.writable(layer, new), new, strict=True):
                 array[span.target] = part[span.source]
-        # A view that was taken before a write would make that write copy the whole group.
+        # Take the views only after all writes. A write while a view exists would copy the whole
+        # group.
         self.views = [[array[span.view] for array in span.group.arrays[layer]] for span in spans]
         self.offset = self.offset + keys.shape[2]
         self.keys, self.values = map(self.plan.stack, zip(*self.views, strict=True))

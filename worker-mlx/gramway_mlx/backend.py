@@ -70,7 +70,7 @@ class Mlx(Memory):
 def fit(
     model: Model, memory: Memory, encoder: Encoder | None, options: BackendOptions
 ) -> tuple[Size, Footprints]:
-    """The size, and what it takes together with the draft model. It reads no weights."""
+    """The size that fits, and its memory including the draft model. Reads no weights."""
     compile_template(model.chat_template(options), "chat")
     parts = [memory]
     if options.draft_model:
@@ -87,7 +87,7 @@ def fit(
 
 
 def device() -> str:
-    """Whose memory a model takes."""
+    """The name of the device whose memory the model takes."""
     return "GPU" if _on_gpu() else HOST
 
 

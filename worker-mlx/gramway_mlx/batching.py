@@ -1,6 +1,6 @@
-"""Which chunks may share a pass. Some of mlx-lm's models compute others wrongly, in silence.
+"""Which chunks may share a pass. Some of mlx-lm's models silently get a mixed batch wrong.
 
-The lists come from comparing batched with lone passes, on a tiny model of each architecture.
+The lists come from comparing batched passes with single ones, on a tiny model of each architecture.
 """
 
 from collections import defaultdict
@@ -10,7 +10,7 @@ from gramway.engine.backend import Chunk
 
 # These take one position or one mask for a whole batch, or have caches that don't merge.
 ALONE = {"afm7", "deepseek_v41", "gemma2", "gpt_bigcode", "llama4", "phi3small", "plamo"}
-# Of the models with a recurrent state, only these are known to keep padding out of it.
+# Among the models with a recurrent state, only these are known to keep padding out of that state.
 PADDED = {
     *("baichuan_m1", "bailing_hybrid", "falcon_h1", "gear", "granitemoehybrid", "kimi_k3"),
     *("kimi_linear", "lfm2", "lfm2-vl", "lfm2_moe", "mamba2", "plamo2", "qwen3_5", "qwen3_5_moe"),

@@ -10,7 +10,7 @@ Config = dict[str, Any]
 
 
 def respelled(config: Config) -> Config:
-    """It only adds settings, and changes none."""
+    """Add the old names of renamed settings. No existing setting is changed."""
     config = _with_rope(config)
     if not (text := config.get("text_config")):
         return config

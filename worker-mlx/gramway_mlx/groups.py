@@ -1,4 +1,7 @@
-"""Slots of similar length share arrays, so that one operation serves them all."""
+"""The KV cache's storage: slots of similar length share arrays, one row each.
+
+One write and one attention call can then serve all the slots of a group.
+"""
 
 from collections.abc import Hashable
 from typing import Any
@@ -6,7 +9,7 @@ from typing import Any
 import mlx.core as mx
 
 SMALLEST = 256  # The fewest tokens that a row has room for.
-MOST_SPARE = 0.25  # A group's free rows, as a share of those in use.
+MOST_SPARE = 0.25  # The most free rows that a group keeps, as a share of the rows in use.
 
 
 def capacity_for(tokens: int) -> int:
@@ -15,7 +18,7 @@ def capacity_for(tokens: int) -> int:
 
 
 def settle(arrays: Any) -> None:
-    """Compute arrays and let go of their inputs, which MLX can then write to in place."""
+    """Compute arrays now and release their inputs, so that MLX can write to those in place."""
     mx.eval(arrays)
     mx.synchronize()
 
@@ -26,7 +29,8 @@ class Group:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.rows: dict[int, int] = {}  # By slot.
-        self.arrays: dict[Hashable, list[mx.array]] = {}  # A layer that borrows its keys has none.
+        # A layer that reuses another's keys has none.
+        self.arrays: dict[Hashable, list[mx.array]] = {}
         self._height = 0
 
     def add(self, slot: int) -> None:
@@ -35,7 +39,8 @@ class Group:
         row = self.rows[slot] = min(set(range(self._height)) - set(self.rows.values()))
         for arrays in self.arrays.values():
             for array in arrays:
-                array[row] = 0  # A mask would not hide a NaN that another slot left there.
+                # Clear the row, since a mask would not hide a NaN that another slot left there.
+                array[row] = 0
 
     def remove(self, slot: int) -> None:
         del self.rows[slot]
@@ -43,7 +48,7 @@ class Group:
             self._repack(len(self.rows))
 
     def writable(self, layer: Hashable, like: list[mx.array]) -> list[mx.array]:
-        """A layer's arrays. Their first use shows their type and shape."""
+        """A layer's arrays. They are created on first use, with the type and shape of `like`."""
         if layer not in self.arrays:
             self.arrays[layer] = [
                 mx.zeros((self._height, a.shape[1], self.capacity, a.shape[3]), a.dtype)
@@ -52,7 +57,10 @@ class Group:
         return self.arrays[layer]
 
     def read(self, layer: Hashable, slot: int, start: int, end: int) -> list[mx.array]:
-        """A copy of some columns. While a view lived, each write would copy the whole group."""
+        """A copy of some columns.
+
+        Not a view: while one exists, each write copies the whole group.
+        """
         row = mx.array([self.rows[slot]])
         return [array[:, :, start:end][row] for array in self.arrays[layer]]
 
@@ -70,4 +78,4 @@ class Group:
             self.arrays.clear()
         for arrays in self.arrays.values():
             arrays[:] = [array[mx.array(kept)] for array in arrays]
-            mx.eval(arrays)  # Layer by layer, so that the group is never held twice.
+            mx.eval(arrays)  # Layer by layer, so that two copies of the group are never in memory.

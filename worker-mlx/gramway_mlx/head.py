@@ -1,4 +1,4 @@
-"""Clef's joint head, which turns a backbone's hidden states into a score for every option.
+"""The joint head of Clef, a decision model. It turns hidden states into a score for every option.
 
 Its weights keep the checkpoint's names. It is small, so it always computes in 32 bits.
 """
@@ -45,7 +45,7 @@ class Head:
             + self._project("option_question", questions)[owners]
         )
         for layer in self._evidence_layers:
-            options = self._gather_evidence(layer, options, memory)
+            options = self._evidence_layer(layer, options, memory)
 
         fields = self._project("question", questions)
         fields = (
@@ -55,7 +55,7 @@ class Head:
             + self._weights["type_embedding.weight"][types]
         )
         for layer in self._joint_layers:
-            fields = self._confer(layer, fields, memory)
+            fields = self._joint_layer(layer, fields, memory)
 
         prior = self._scale("prior_logit_scale") * _cosine(spellings, (questions + last)[owners])
         fields, options = self._norm("field_norm", fields), self._norm("option_norm", options)
@@ -63,16 +63,16 @@ class Head:
         scores = prior + gate * self._fit(fields[owners], options)
         return [scores[end - n : end] for n, end in zip(counts, accumulate(counts), strict=True)]
 
-    def _gather_evidence(self, layer: str, options: mx.array, memory: mx.array) -> mx.array:
-        """Each option reads the prompt."""
+    def _evidence_layer(self, layer: str, options: mx.array, memory: mx.array) -> mx.array:
+        """Cross-attention from each option to the prompt."""
         queries = self._norm(f"{layer}.query_norm", options)
         memory = self._norm(f"{layer}.memory_norm", memory)
         options = options + self._attend(f"{layer}.attention", queries, memory)
         normed = self._norm(f"{layer}.feedforward_norm", options)
         return options + self._mlp(f"{layer}.feedforward.0", f"{layer}.feedforward.3", normed)
 
-    def _confer(self, layer: str, fields: mx.array, memory: mx.array) -> mx.array:
-        """Each question reads the others, and then the prompt."""
+    def _joint_layer(self, layer: str, fields: mx.array, memory: mx.array) -> mx.array:
+        """Self-attention among the questions, and then cross-attention to the prompt."""
         normed = self._norm(f"{layer}.norm1", fields)
         fields = fields + self._attend(f"{layer}.self_attn", normed, normed)
         normed = self._norm(f"{layer}.norm2", fields)

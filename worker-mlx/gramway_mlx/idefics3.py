@@ -1,4 +1,4 @@
-"""The language model of Idefics3 and SmolVLM. It is a Llama, which mlx-lm doesn't find there."""
+"""The language model of Idefics3 and SmolVLM: a Llama that mlx-lm can't load from their files."""
 
 import re
 from typing import Any

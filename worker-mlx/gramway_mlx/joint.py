@@ -1,4 +1,4 @@
-"""Clef on MLX: mlx-lm's Qwen3.5 backbone, under the head that lies beside it in the checkpoint."""
+"""Run Clef, a decision model, on MLX: mlx-lm's Qwen3.5, followed by the checkpoint's joint head."""
 
 import json
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Where each slot's keys and values lie, for all the layers that have the same window."""
+"""Which group holds each slot's keys and values, for all layers with the same sliding window."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from gramway.engine.backend import GPU_BATCH
 from gramway.engine.sizing import Size
 from gramway_mlx.groups import MOST_SPARE, SMALLEST, Group, capacity_for, settle
 
-# Tokens kept behind a sliding window, so that a few passes can be taken back. It is also the
-# room that keeps a slot from moving again straight after a move.
+# Extra tokens that are kept behind a sliding window, so that a few passes can be undone. The same
+# margin keeps a slot from moving to another group again straight after a move.
 MARGIN = 64
 
 
 @dataclass(frozen=True)
 class Place:
     group: Group
-    first: int  # The position of the token in column 0. Only a sliding window leaves any out.
+    first: int  # The position of the token in column 0. It is above 0 only with a sliding window.
 
 
 class Keys:
@@ -73,7 +73,7 @@ class Keys:
         )
 
     def most_tokens(self, size: Size) -> int:
-        """The room that all groups together may have."""
+        """The most tokens that all groups together may allocate room for."""
         longest = min(size.context, (self.window or size.context) + MARGIN + GPU_BATCH)
         half_empty = 2 * size.kv_tokens + size.slots * SMALLEST
         return int(min(half_empty, size.slots * self._capacity(longest)) * (1 + MOST_SPARE))
@@ -92,7 +92,7 @@ class Keys:
         return group
 
     def _move(self, slot: int, length: int, end: int) -> None:
-        """Take a slot's tokens to the start of a row that reaches `end`."""
+        """Move a slot's tokens to the start of a row that has room up to `end`."""
         old = self._places[slot]
         first = self._oldest_kept(old, length)
         columns = first - old.first, length - old.first

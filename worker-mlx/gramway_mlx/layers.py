@@ -1,7 +1,7 @@
-"""Each layer's state, for all slots.
+"""Each layer's cache, for all slots.
 
-A pass is a batch with one row for each chunk, padded on the right. `begin` gives what the model
-takes as the layer's cache, and `end` keeps what the rows' real tokens added.
+A pass is a batch with one row for each chunk, padded on the right. `begin` returns the object that
+the model takes as the layer's cache. `end` keeps what the real tokens added, and not the padding.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ from gramway_mlx.plan import Planner
 
 
 class Layer(Protocol):
-    recurrent: bool  # Whether it can never be cut back.
+    recurrent: bool  # If so, it can't be truncated.
     window: int | None  # How far back its attention reaches, if that slides.
 
     def begin(self, chunks: Sequence[Chunk]) -> Any: ...
@@ -28,7 +28,7 @@ class Layer(Protocol):
         """Returns the arrays to evaluate."""
 
     def cut(self, slot: int, length: int) -> bool:
-        """False if it can't go on from that length. It can from zero, which frees the slot."""
+        """Truncate a slot. False if the layer can't. Length 0 always works, and frees the slot."""
 
     def read(self, slot: int, length: int) -> Any:
         """A slot's state, as a tree of arrays and plain values that later passes leave alone."""
@@ -40,7 +40,7 @@ class Layer(Protocol):
         """The bytes in the arrays that `read` would return."""
 
     def most_bytes(self, size: Size) -> int:
-        """What all slots may take. It is known after the first pass."""
+        """The most memory that all slots may take. It is known after the first pass."""
 
 
 def layer_for(cache: Any, planner_for: Callable[[int | None], Planner]) -> Layer:
@@ -102,7 +102,7 @@ class Opaque:
 
 
 class Several:
-    """Layers that act as one: a whole network's, or the parts of one with several states."""
+    """Several layers as one: all of a network's, or the parts of a layer with several caches."""
 
     def __init__(self, parts: list[Layer]) -> None:
         self._parts = parts

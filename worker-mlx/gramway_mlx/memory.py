@@ -1,4 +1,4 @@
-"""Run a network over slots, and keep what each holds."""
+"""Run a network's forward passes, and keep each slot's KV cache."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -22,8 +22,9 @@ from gramway_mlx.plan import Planner
 from gramway_mlx.positions import Positions, Shifts
 from gramway_mlx.tiles import part_of_tile, tile_of
 
-# The model computes logits for every place in a batch, padding included. So only a chunk this
-# short joins the shared pass whole; of a longer one, only from its first wanted row on.
+# The model computes logits for every place in a batch, padding included. So only a chunk this short
+# joins the shared pass whole. A longer chunk's tokens before its first wanted row get a pass of
+# their own.
 SHORT = 16
 # MLX keeps freed buffers for reuse, by default without a useful limit. Most are never reused, since
 # the shapes change from pass to pass.
@@ -40,14 +41,18 @@ class Memory:
         self._layers = Several([layer_for(own, planner_for) for own in make_prompt_cache(network)])
         self._lengths: dict[int, int] = defaultdict(int)
         self._positions = Positions()
-        # This pass is never computed, so it reads no weights. It shows the shapes of its results.
+        # MLX is lazy and this pass is never evaluated, so it reads no weights. It only reveals
+        # shapes.
         caches = self._layers.begin([Chunk(0, 0, [0], [0])]).caches
         self.width: int = network(mx.array([[0]]), cache=list(caches)).shape[-1]
         self._layers.end()
         self.truncate(0, 0)
 
     def footprint(self, size: Size) -> Footprint:
-        """The most that it would take. The compute buffers are an estimate, from the logits."""
+        """The most memory that this size takes.
+
+        The compute buffers are estimated from the logits.
+        """
         logits = size.slots * SHORT * self.width * mx.float32.size
         weights = bytes_in(self._network.parameters())
         return Footprint(weights, self._layers.most_bytes(size), BUFFER_POOL + logits)

@@ -31,7 +31,8 @@ FLOATS = {"F32": mx.float32, "F16": mx.float16, "BF16": mx.bfloat16}
 
 _MORE_TEMPLATES = "additional_chat_templates/*.jinja"
 _OWN_CODE = "it needs code from its own repository, which Gramway never runs."
-_QUANTIZED = re.compile(r"Q([234568])(?:_\w+)?")  # llama.cpp's names, of which the bits count.
+# llama.cpp's names, such as Q4_K_M. Only the number of bits is used.
+_QUANTIZED = re.compile(r"Q([234568])(?:_\w+)?")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Model:
 
     @cached_property
     def weights(self) -> str:
-        """A hash. As in a GGUF, all that shapes an answer counts: a calibration holds for that."""
+        """A hash of all that shapes an answer, as for a GGUF. A calibration is tied to it."""
         folder = self.folder
         files = [*folder.glob(WEIGHTS), folder / "config.json", *folder.glob("tokenizer.json")]
         return content_hash(files, self.kind, str(self.tokenizer.chat_template))
@@ -57,11 +58,11 @@ class Model:
 
     @cached_property
     def dtype(self) -> mx.Dtype:
-        """That of the values which pass between the layers of a model that can see."""
+        """The data type of the activations. Only for a vision model."""
         return self.embed(mx.array([0])).dtype
 
     def embed(self, tokens: mx.array) -> mx.array:
-        """Tokens' input embeddings, in a model that can see."""
+        """The input embeddings of some tokens. Only for a vision model."""
         embeddings: mx.array = self.network.language_model.model.embed_tokens(tokens)
         return embeddings
 
@@ -84,15 +85,16 @@ class Model:
 
 def load_model(model: str, vet: Callable[[Model], object] = id) -> Model:
     loaded = _read(model, fetch(model, vet))
-    # Not only the weights: another thread can't compute an array that this one described, such as
-    # a scaled RoPE's frequencies.
+    # Evaluate all of the state, not only the weights. An array that is still lazy, such as a scaled
+    # RoPE's frequencies, can't be computed on another thread.
     mx.eval(loaded.network.state)
-    utils.maybe_set_recommended_wired_limit()  # Or macOS may page the weights out between passes.
+    # Otherwise macOS may page the weights out between passes.
+    utils.maybe_set_recommended_wired_limit()
     return loaded
 
 
 def fetch(model: str, vet: Callable[[Model], object] = id) -> Path:
-    """Before any weights are downloaded, `vet` gets their outline, and may refuse it."""
+    """Download a model. First `vet` is called with an outline of it, and may raise to refuse it."""
     source, files = _choose(model)
     if not source.on_disk(files):
         with source.outline(files) as folder:
@@ -102,7 +104,10 @@ def fetch(model: str, vet: Callable[[Model], object] = id) -> Path:
 
 @contextmanager
 def outline(model: str) -> Iterator[tuple[Model, str]]:
-    """A model that must not be computed, since its weights may be a hole. Also, where it is."""
+    """Yield an *outline* of a model, and where the model is.
+
+    An outline's weights may be an empty sparse file, so it must not be computed with.
+    """
     source, files = _choose(model)
     where = source.on_disk(files) or f"the safetensors of {source.name}, not yet downloaded"
     with source.outline(files) as folder:

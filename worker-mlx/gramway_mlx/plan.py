@@ -1,7 +1,7 @@
 """The indices and masks of one pass, which are worked out once for all layers.
 
-A pass's chunks are split into spans. A span is a range of rows in one group, and takes one write
-and one attention call in each layer, however many chunks it has.
+A pass's chunks are split into *spans*. A span is a range of rows in one group (see `groups`). It
+takes one write and one attention call in each layer, however many chunks it has.
 """
 
 from collections import defaultdict
@@ -15,8 +15,8 @@ from gramway_mlx.groups import Group
 from gramway_mlx.keys import Keys
 from gramway_mlx.tiles import tile_of
 
-# Attention is computed, and thrown away, for a span's rows that are not in the pass. More of
-# them than this, one after another, end the span.
+# Attention is also computed, and thrown away, for rows within a span that are not in the pass. A
+# longer run of such rows than this starts a new span.
 LONGEST_GAP = 4
 ALL = slice(None)
 
@@ -41,12 +41,16 @@ class Span:
         self.columns = range(min(e.oldest for e in entries), max(e.end for e in entries))
         self.view = (_sliced(self.rows), ALL, _sliced(self.columns))
         batch_rows = {entry.row: entry.batch_row for entry in entries}
-        # For each row, whose queries it takes. One that is not in the pass borrows some.
+        # For each row of the span, the batch row with its queries. A row that is not in the pass
+        # reuses the first one's.
         self.queries = mx.array([batch_rows.get(row, entries[0].batch_row) for row in self.rows])
         self.source, self.target = self._new_tokens()
 
     def _new_tokens(self) -> tuple[Index, Index]:
-        """Where they are in the batch, and where they go in the group. Padding is left out."""
+        """Where the new tokens are in the batch, and where they go in the group.
+
+        Padding is left out.
+        """
         if len(self.entries) == 1:  # Slices are quicker than lists of indices.
             (e,) = self.entries
             source = (slice(e.batch_row, e.batch_row + 1), ALL, slice(e.end - e.start))
@@ -61,7 +65,7 @@ class Span:
 
 
 class Plan:
-    """In the batch's keys and masks, a row starts at its span's first column."""
+    """One pass's spans. In the batch's keys and masks, a row starts at its span's first column."""
 
     def __init__(self, keys: Keys, chunks: Sequence[Chunk]) -> None:
         self.chunks, self._window = chunks, keys.window
@@ -100,7 +104,7 @@ class Plan:
                 return None
             if not as_array:
                 return "causal"
-        # Padding sees what the row's last token does, so that no row of the mask is empty.
+        # Padding attends to what the row's last token does, so that no row of the mask is empty.
         columns = [
             [start + min(i, len(chunk.tokens) - 1) for i in range(width)]
             for start, chunk in zip(self._starts, self.chunks, strict=True)
@@ -118,7 +122,7 @@ class Plan:
 
 
 def _spans(keys: Keys, chunks: Sequence[Chunk]) -> Iterator[Span]:
-    # Making room for one slot can change the rows of others, so all get theirs first.
+    # Making room for one slot can move other slots, so reserve room for all before reading any row.
     places = [keys.reserve(c.slot, c.start, c.start + len(c.tokens)) for c in chunks]
     by_group = defaultdict(list)
     for batch_row, (chunk, place) in enumerate(zip(chunks, places, strict=True)):

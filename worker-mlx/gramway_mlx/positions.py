@@ -23,9 +23,9 @@ class Positions:
         self.shifts: dict[int, Shifts] = defaultdict(list)  # By slot.
 
     def advance(self, chunks: Sequence[Chunk]) -> int | mx.array | None:
-        """What RoPE takes as a pass's offset, or None if that is where the chunks start.
+        """The offset to give RoPE for this pass, or None to use where the chunks start.
 
-        For a tile, which has a pass to itself, it is all the positions, of the shape [3, tokens].
+        For a tile on a grid, the result is every token's three positions, of the shape [3, tokens].
         """
         first, tile = chunks[0], tile_of(chunks[0])
         if tile and tile.grid:
@@ -55,7 +55,7 @@ class MultimodalRope(Module):
     """A model's own RoPE, which also takes three positions for each token."""
 
     def __init__(self, rope: Any, axes: Sequence[int]) -> None:
-        """For each frequency, `axes` says which position turns it: time (0), row or column."""
+        """`axes` says which position each frequency uses: time (0), row (1) or column (2)."""
         super().__init__()  # type: ignore[no-untyped-call]
         if 2 * len(axes) != rope.dims:
             raise ValueError(f"mrope_section must add up to {rope.dims // 2}")

@@ -16,7 +16,7 @@ class Embeddings:
     inputs: mx.array
     deepstack: Sequence[mx.array] = ()  # What is added to the output of each of the first layers.
     grid: tuple[int, int] | None = None  # Its rows and columns, if they decide its positions.
-    # The layers in which its tokens attend to each other, and not only to those before.
+    # The layers in which the tile's attention is bidirectional, not causal.
     both_ways: Literal["none", "sliding", "all"] = "none"
 
     @property

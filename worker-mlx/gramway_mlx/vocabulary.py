@@ -15,12 +15,13 @@ TURN_ENDS = {
     *("<eos>", "<end_of_turn>", "<turn|>", "<|tool_response>"),  # Gemma.
     *("[EOT]", "[EOS]", "[e~[", "<｜end▁of▁sentence｜>", "<end_of_utterance>", "<|ifm|im_end|>"),
 }
-# Where a pair of these ends the turn, <|end|> only ends one of its messages, such as the thinking.
+# In a vocabulary with one of these pairs, <|end|> ends only one message of a turn, such as the
+# thinking.
 _OUTER_ENDS = ({"<|return|>", "<|call|>"}, {"<|calls|>", "<|flush|>"})
 
 
 def read_vocabulary(tokenizer: Any, width: int, listed_ends: list[int]) -> Vocabulary:
-    """For logits of the given width, and the end tokens that the model's configuration lists."""
+    """`width` is that of the logits. `listed_ends` are the end tokens in the model's config."""
     decoded = xgrammar.TokenizerInfo.from_huggingface(
         tokenizer, vocab_size=width, stop_token_ids=[0]
     )

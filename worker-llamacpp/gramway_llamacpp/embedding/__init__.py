@@ -23,7 +23,8 @@ from gramway_llamacpp.parameters import common_parameters
 from gramway_llamacpp.resolve import Located
 
 DEFAULT_SLOTS = 32
-# Attention spans a whole pass, with a mask between its inputs. So a larger one is no quicker.
+# Attention is computed across a whole pass, with a mask between its inputs. So a larger pass is no
+# quicker.
 CPU_BATCH, GPU_BATCH = 512, 2048
 
 _POOLINGS: dict[Pooling, int] = {
@@ -36,7 +37,10 @@ _UNUSED_FLAGS = ("kv_tokens", "kv_type", "kv_layout", "mtp", "cpu_moe")
 
 
 def recipe_of(found: Located, header: Model) -> Recipe | None:
-    """None if it is not an embedding model. A GGUF tells only how it pools."""
+    """How the model makes embeddings, or None if it isn't an embedding model.
+
+    A checkpoint has the whole recipe. A GGUF only says how it pools.
+    """
     if found.checkpoint and (recipe := recipe_in(found.checkpoint, found.path.stem)):
         return recipe
     number = _setting(header, "pooling_type")
@@ -91,7 +95,8 @@ class LlamaEmbedder:
         vectors = np.empty((len(inputs), self.shape.dimensions), np.float32)
         placed = [(slot, *each) for slot, own in enumerate(inputs) for each in enumerate(own)]
         most = lib.llama_n_batch(self._context)
-        for start in range(0, len(placed), most):  # One part, unless only the last token counts.
+        # There is only one part, except with last-token pooling.
+        for start in range(0, len(placed), most):
             self._process(part := placed[start : start + most])
             for slot in {slot for slot, _, _ in part}:
                 if not (pooled := lib.llama_get_embeddings_seq(self._context, slot)):
@@ -112,7 +117,7 @@ class LlamaEmbedder:
 
 
 def _size(model: Model, options: BackendOptions, recipe: Recipe) -> Size:
-    """--context can't go past the model's own limit, since it may be meant for another model."""
+    """--context is capped at the model's own limit, since it may be meant for another model."""
     own = min(model.trained, recipe.most_tokens or model.trained)
     slots, context = options.slots or DEFAULT_SLOTS, min(options.context or DEFAULT_CONTEXT, own)
     return Size(slots, context, slots * context)

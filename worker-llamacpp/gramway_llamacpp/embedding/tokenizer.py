@@ -1,6 +1,6 @@
 """An embedding model's tokenizer: its checkpoint's own if it has one, and otherwise llama.cpp's.
 
-llama.cpp's WordPiece is not quite the original. It drops the vowel signs of Hindi, for one.
+llama.cpp's WordPiece differs from the original. For example, it drops the vowel signs of Hindi.
 """
 
 import unicodedata
@@ -22,7 +22,7 @@ _SAMPLE = "a"
 
 
 def tokenizer_of(model: Model, recipe: Recipe) -> tuple[Vocabulary, Sequence[int], Sequence[int]]:
-    """The vocabulary, and the tokens that stand before and after each text."""
+    """The vocabulary, and the special tokens that go before and after each text."""
     vocabulary = model.vocabulary()
     if recipe.tokenizer:
         tokenize, framed = _from_checkpoint(recipe.tokenizer)
@@ -35,14 +35,15 @@ def tokenizer_of(model: Model, recipe: Recipe) -> tuple[Vocabulary, Sequence[int
 
 
 def _from_checkpoint(path: Path) -> tuple[Tokenize, list[int]]:
-    """Also returns the sample's tokens, with those that the tokenizer adds."""
+    """Return a tokenize function, and the tokens of `_SAMPLE` with the special tokens added."""
     try:
         tokenizer = tokenizers.Tokenizer.from_file(str(path))
     except Exception as error:  # The library has no type of its own for this.
         raise SetupError(f"{path} can't be read: {error}") from None
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    tokenizer.encode_special_tokens = True  # As plain text.
+    # This makes it treat special tokens in a text as plain text.
+    tokenizer.encode_special_tokens = True
 
     def tokenize(text: str) -> list[int]:
         # Only the batch form lets other threads run meanwhile.
@@ -56,6 +57,7 @@ def _from_gguf(model: Model, tokenize: Tokenize) -> tuple[Tokenize, list[int]]:
     count = lib.llama_tokenize(vocab, _SAMPLE.encode(), len(_SAMPLE), out, len(out), True, False)
     is_wordpiece = lib.llama_vocab_type(vocab) == lib.LLAMA_VOCAB_TYPE_WPM
     if is_wordpiece and tokenize("é") == tokenize("e"):
-        # To strip accents, llama.cpp keeps the first part of a character. A Korean one has three.
+        # To strip accents, llama.cpp keeps only the first part of a decomposed character. That
+        # would lose most of a Korean syllable, so decompose the text first.
         return (lambda text: tokenize(unicodedata.normalize("NFD", text))), out[:count]
     return tokenize, out[:count]

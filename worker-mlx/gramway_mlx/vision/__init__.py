@@ -1,6 +1,6 @@
-"""Let a model see, with the image encoders of mlx-vlm.
+"""Image input, with the image encoders of mlx-vlm.
 
-The language model stays mlx-lm's, so text and images take the same path through the same caches.
+The language model is still mlx-lm's, so text and images take the same path through the same caches.
 Only `tower.py` imports mlx-vlm, and only for a model that has an encoder.
 """
 
@@ -34,6 +34,7 @@ def find_encoder(model: Model, options: BackendOptions) -> tuple[Encoder | None,
         except Exception as error:  # Each architecture fails in its own way.
             reason = f"Its image encoder did not load: {repr(error)[:300]}"
     message = f"{model.summary} can't see images. {reason}"
-    if kind in idefics3.MODEL_TYPES:  # Nobody chooses these for text, as one may a Gemma.
+    # These are only ever chosen for images, unlike a Gemma, so fail rather than warn.
+    if kind in idefics3.MODEL_TYPES:
         raise SetupError(f"{message} To serve it without images, add --text-only.")
     return None, (message,)

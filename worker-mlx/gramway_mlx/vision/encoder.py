@@ -18,8 +18,8 @@ class Encoder:
     def __init__(self, model: Model, family: type[Family]) -> None:
         from gramway_mlx.vision.tower import load_tower
 
-        # An array can be computed only on the thread that described it, and each thread that uses
-        # MLX keeps a stream for good. So one thread does all the encoder's work, loading included.
+        # A lazy array can only be computed on the thread that made it, and each thread that uses
+        # MLX keeps a stream for ever. So one thread does all the encoder's work, loading included.
         self._thread = ThreadPoolExecutor(1, "mlx-vision")
         self._tower = self._thread.submit(load_tower, model).result()
         self._family = family(model, self._tower)

@@ -21,7 +21,8 @@ Layout = list[int | Tile]
 
 
 class Family(ABC):
-    processor_name: ClassVar[str]  # One of transformers' that needs no torchvision.
+    # The class of an image processor in transformers, which must not need torchvision.
+    processor_name: ClassVar[str]
 
     def __init__(self, model: Model, tower: Any) -> None:
         self.model, self.tower, self.config = model, tower, model.config
@@ -80,7 +81,8 @@ class Qwen(Family):
     """One tile of the image's own shape, whose tokens' positions follow its rows and columns."""
 
     processor_name = "Qwen2VLImageProcessorPil"
-    # As on llama.cpp. The models allow 16,384, and a phone's photograph would fill any context.
+    # The same limit as on llama.cpp. The models allow 16,384, but then a phone's photograph would
+    # fill any context.
     MOST_TOKENS = 4096
 
     def __init__(self, model: Model, tower: Any) -> None:
@@ -117,7 +119,8 @@ class Gemma3(Family):
         square = self._process(pixels, do_pan_and_scan=False).pixel_values.transpose(0, 2, 3, 1)
         features, *_ = self.tower.vision_tower(self._array(square), output_hidden_states=True)
         inputs = self.tower.multi_modal_projector(features)[0]
-        # The language model multiplies all its inputs by this, though only text's should be.
+        # The language model multiplies all its inputs by this scale, but only text should be
+        # scaled.
         scale = mx.array(inputs.shape[1] ** 0.5, mx.bfloat16).astype(inputs.dtype)
         yield Embeddings(inputs / scale, both_ways="all")
 
@@ -133,7 +136,7 @@ class Gemma4(Family):
         self._markers = self.config["boi_token_id"], self.config["eoi_token_id"]
 
     def lay_out(self, width: int, height: int, low_detail: bool) -> Layout:
-        # Here, since it is slow to import, and is in no release of transformers before Gemma 4.
+        # Imported here, since it is slow to import, and older releases of transformers lack it.
         from transformers.models.gemma4.image_processing_pil_gemma4 import (
             get_aspect_ratio_preserving_size,
         )
@@ -160,7 +163,8 @@ class Pixtral(Family):
     def __init__(self, model: Model, tower: Any) -> None:
         super().__init__(model, tower)
         merge = getattr(tower.config, "spatial_merge_size", 1)
-        self._side = tower.config.vision_config.patch_size * merge  # Of a token, in pixels.
+        # The side of one token's square, in pixels.
+        self._side = tower.config.vision_config.patch_size * merge
         (self._row_end,), (self._end,) = self._tokens("[IMG_BREAK]"), self._tokens("[IMG_END]")
 
     def lay_out(self, width: int, height: int, low_detail: bool) -> Layout:

@@ -12,7 +12,7 @@ from gramway_mlx.tiles import part_of_tile, tile_of
 
 
 def adapt(model: Model) -> None:
-    """Text gives the same logits afterwards, by the same operations."""
+    """Add both to a model. Text still gives the same logits, by the same operations."""
     text = model.config.get("text_config", model.config)
     sections = text["rope_scaling"]["mrope_section"]
     axes = _in_blocks(sections) if "qwen2" in model.config["model_type"] else _in_turns(sections)
@@ -29,12 +29,12 @@ def _in_blocks(sections: list[int]) -> list[int]:
 
 
 def _in_turns(sections: list[int]) -> list[int]:
-    """Time, row, column, time and so on. Time also takes the turns of one that has run out."""
+    """Interleave time, row and column. Once an axis has had its count, time takes its places."""
     return [i % 3 if i // 3 < sections[i % 3] else 0 for i in range(sum(sections))]
 
 
 class DeepStack(Module):
-    """A layer to whose output a tile adds what an inner layer of the vision tower found."""
+    """Wraps a layer, adding features from within the vision tower to a tile's output."""
 
     def __init__(self, layer: Any, depth: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

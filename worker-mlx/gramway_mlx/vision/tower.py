@@ -37,7 +37,7 @@ def load_tower(model: Model) -> Any:
 
 
 def settings_for_mlx_vlm(given: Config) -> Config:
-    # It looks for Qwen2's text settings at the top level.
+    # mlx-vlm looks for Qwen2's text settings at the top level.
     config: Config = deepcopy(given.get("text_config", {}) | given)
     config["model_type"] = architecture(given)
     if config["model_type"].startswith("qwen"):
@@ -45,5 +45,5 @@ def settings_for_mlx_vlm(given: Config) -> Config:
     if "mm_tokens_per_image" in config:  # Gemma 3's.
         config["text_config"]["mm_tokens_per_image"] = config["mm_tokens_per_image"]
     if config["model_type"] == "smolvlm":
-        config["vision_config"].setdefault("num_attention_heads", 16)  # It would guess 18.
+        config["vision_config"].setdefault("num_attention_heads", 16)  # mlx-vlm's default is 18.
     return config
