@@ -1,4 +1,7 @@
-"""Deterministic automata over characters: the form in which patterns meet and are negated."""
+"""Deterministic finite automata over characters.
+
+Patterns are turned into these so that they can be intersected (`a & b`) and negated (`~a`).
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -17,7 +20,10 @@ Edges = tuple[tuple[CharSet, int], ...]
 
 @dataclass(frozen=True, eq=False)
 class Automaton:
-    """State 0 starts, and every state can reach an accepting one. No states means no text."""
+    """A set of texts. State 0 is the start, and every state can reach an accepting one.
+
+    An automaton with no states matches nothing, and is falsy.
+    """
 
     edges: tuple[Edges, ...]
     accepting: frozenset[int]
@@ -48,7 +54,7 @@ class Automaton:
 
     @cached_property
     def loops(self) -> dict[int, CharSet]:
-        """The states that lead straight back to themselves, and on which characters."""
+        """The states with an edge to themselves, each with the characters on that edge."""
         return {q: chars for q, out in enumerate(self.edges) for chars, to in out if to == q}
 
     @cached_property
@@ -57,7 +63,11 @@ class Automaton:
 
     @cached_property
     def hubs(self) -> set[int]:
-        """States to which long texts keep returning: those with loops, or else any on a cycle."""
+        """The states that a long text keeps returning to.
+
+        These are the states with a self-loop, and the states of any cycle that can't pass through a
+        self-loop.
+        """
         hubs = set(self.loops)
         for state, out in enumerate(self.edges if self.longest is None else ()):
             back = self.distances_to(state)
@@ -68,7 +78,10 @@ class Automaton:
 
     @cached_property
     def longest(self) -> dict[int, int] | None:
-        """For each state, the longest way on that takes no loop. None if other cycles exist."""
+        """For each state, the length of the longest path from it, not counting self-loops.
+
+        None if the automaton has any longer cycle.
+        """
         lengths: dict[int, int] = {}
         for state in _postorder(self.edges):
             targets = [to for _, to in self.edges[state] if to != state]
@@ -84,7 +97,10 @@ def explore(
     accepts: Callable[[S], bool],
     limit: int = MAX_STATES,
 ) -> Automaton:
-    """Build the automaton whose states are what `step` reaches. Its sets must be disjoint."""
+    """Build an automaton from all the states that `step` can reach from `start`.
+
+    `step` gives a state's edges. Their character sets must not overlap.
+    """
     numbers, states = {start: 0}, [start]
     edges: list[Edges] = []
     for state in states:
@@ -141,7 +157,10 @@ def _complement(a: Automaton) -> Automaton:
 
 
 def _reduce(edges: list[Edges], accepting: set[int]) -> Automaton:
-    """Drop dead states and merge twins from the end backwards: linear, and nearly minimal."""
+    """Drop the dead states, and merge equivalent states, working back from the end.
+
+    This takes linear time, and the result is nearly minimal.
+    """
     live = _distances(edges, accepting)
     if 0 not in live:
         return NOTHING
@@ -198,7 +217,7 @@ def _postorder(edges: list[Edges] | tuple[Edges, ...]) -> Iterator[int]:
 
 
 def alphabet(out: Edges) -> CharSet:
-    """Every character on which a state goes on."""
+    """All the characters on one state's edges."""
     union = NONE
     for chars, _ in out:
         union |= chars

@@ -1,4 +1,4 @@
-"""Find out why nothing satisfies a constraint. This runs only once that is known."""
+"""Explain why no text satisfies a constraint. This runs only after lowering has shown that."""
 
 from collections.abc import Iterable
 
@@ -15,7 +15,7 @@ from gramway.protocol import Choice, Constraint, Gbnf, JsonSchema, Regex, Tool
 def find(
     constraint: Constraint, place: str, limits: ConstraintLimits, tokens: gbnf.TokenNames
 ) -> Cause:
-    """`place` is where the grammar comes to a dead end."""
+    """`place` is the part of the constraint whose rule matches no text."""
     match constraint:
         case JsonSchema(source):
             return contradiction(source, limits, TRUE, place)
@@ -29,6 +29,7 @@ def find(
 
 
 def in_tool(tools: Iterable[Tool], limits: ConstraintLimits, name: str | None, place: str) -> Cause:
+    """Like `find`, for the input of the tool with this name."""
     match next((tool.input for tool in tools if tool.name == name), None):
         case JsonSchema(source):
             return contradiction(source, limits, atoms.types("object"), place)

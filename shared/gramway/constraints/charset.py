@@ -6,7 +6,10 @@ from functools import lru_cache
 
 
 class CharSet(tuple[int, ...]):
-    """The sorted code points at which membership flips: in from the first, out from the second."""
+    """A set of characters, stored as the sorted code points at which its ranges start and stop.
+
+    Stops are exclusive, so [0-9a-z] is (48, 58, 97, 123).
+    """
 
     __slots__ = ()
 
@@ -54,6 +57,7 @@ def _union(a: CharSet, b: CharSet) -> CharSet:
 
 @lru_cache(maxsize=1 << 16)
 def _overlap(a: CharSet, b: CharSet, inside: bool) -> CharSet:
+    """The characters of `a` that are in `b` if `inside`, and otherwise those that are not."""
     flips: list[int] = []
     for point in sorted({*a, *b}):
         is_in = bisect_right(a, point) % 2 and bisect_right(b, point) % 2 == inside

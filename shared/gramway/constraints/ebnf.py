@@ -1,8 +1,11 @@
-"""Print a grammar as XGrammar's EBNF, in the forms that make its masks quick.
+"""Print a grammar as XGrammar's EBNF, written so that its masks are quick to compute.
 
-XGrammar precomputes a mask for each place in a rule, and can do so only for tokens that don't run
-past the rule's end. So a loop is printed as a rule that calls itself last, with its character
-classes inline. Long counts have no such form: the wide printing leaves them out.
+XGrammar precomputes a mask for each position in a rule, but only for the tokens that don't run past
+the rule's end. So a loop is printed as a tail-recursive rule, with its character classes inline.
+
+A long counted repeat, such as x{1,500}, can't be written like that. So a grammar is printed twice.
+The *wide* form drops long counts, and is used for masks. The *exact* form keeps them, and is used
+to check the token that was sampled.
 """
 
 import re
@@ -14,14 +17,15 @@ from gramway.constraints.charset import CharSet
 from gramway.constraints.grammar import Atom, Once, Ref, Repeat, Rule, Tokens, TwoForms, reduced
 
 UNROLLED = 8  # Counts up to this are printed as one rule for each position.
-INLINED = 16  # A loop takes in at most this many of its item's alternatives.
-LONG = 40  # The end of a longer text is printed as a rule of its own.
-UNREACHABLE = 10**9  # No context holds this many of anything, and XGrammar counts in 32 bits.
+INLINED = 16  # At most this many of an item's alternatives are inlined into a loop over it.
+LONG = 40  # A literal longer than this is split, and its end is printed as a separate rule.
+# A larger upper bound is dropped: no context is that long, and XGrammar counts in 32 bits.
+UNREACHABLE = 10**9
 
 
 @dataclass(frozen=True, slots=True)
 class _Count:
-    """An item exactly so many times, or else any number of times up to that."""
+    """`item` repeated exactly `times` times or, if not `exactly`, from 0 to `times` times."""
 
     item: Ref
     times: int
@@ -33,7 +37,7 @@ Key = Ref | Repeat | _Count | str
 
 @dataclass(slots=True)
 class _Line:
-    """A rule in print, and the rules that it names."""
+    """One printed rule, and the rules that it refers to."""
 
     text: str = ""
     uses: list[Key] = field(default_factory=list)
@@ -124,7 +128,7 @@ class Printer:
         return f"{count(item, least, True)} {count(item, most - least, False)}"
 
     def _braced(self, item: Ref, times: int, exactly: bool) -> str:
-        """XGrammar makes over a hundred rules of each such count."""
+        """Use XGrammar's own {m,n}, which is costly: it expands into over a hundred rules."""
         return f"{self._use(item)}{{{times if exactly else 0},{times}}}" if times else ""
 
     def _count(self, item: Ref, times: int, exactly: bool) -> str:
@@ -133,10 +137,11 @@ class Printer:
         return self._use(_Count(item, times, exactly)) if times else ""
 
     def _blocks(self, count: _Count) -> list[str]:
-        """Count in blocks of 1, 2, 4... items, which all the counts of an item share.
+        """Build a count from blocks of 1, 2, 4... items, which all counts of that item share.
 
-        Up to 100 is up to 63, or else 64 and then up to 36. If the item were ambiguous, a block
-        could start almost anywhere, and the matcher would have to follow every such block.
+        For example, "up to 100" is "up to 63", or else "exactly 64, then up to 36". The item must
+        be unambiguous. Otherwise a block could start almost anywhere, and the matcher would have to
+        follow every one.
         """
         item, times, exactly = count.item, count.times, count.exactly
         block = 2 ** ((times - 1 if exactly else times).bit_length() - 1)
@@ -144,9 +149,11 @@ class Printer:
         return [longer] if exactly else [self._count(item, block - 1, False), longer]
 
     def _split(self, text: str) -> str:
-        """XGrammar goes through a whole rule again for each character that alternatives share.
+        """Move the end of a long literal into a rule of its own.
 
-        The beginning stays in place, since a mask pays for each rule that some token enters.
+        XGrammar rescans a whole rule for each character that its alternatives share, so rules
+        should be short. The literal's start stays inline, since each rule that a token can enter
+        slows the mask.
         """
         return f"{_literal(text[: LONG // 2])} {self._use(text[LONG // 2 :])}"
 
@@ -156,7 +163,7 @@ class Printer:
         return again if repeat.least else [(), *again]
 
     def _inline(self, item: Ref) -> Rule:
-        """The item's alternatives, looking through those that only name another rule."""
+        """The item's alternatives, with any that is just a reference replaced by that rule's."""
         todo: Rule = [(item,)]
         flat: Rule = []
         seen = set()

@@ -1,4 +1,4 @@
-"""The ways in which lowering fails, each naming the place in the constraint."""
+"""The errors that lowering raises. Each names the part of the constraint that caused it."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,15 +8,18 @@ from gramway.errors import Code, GramwayError
 
 
 class TooLargeError(Exception):
-    """A pass ran out of its budget. Whoever knows the place turns this into `too_complex`."""
+    """A size limit was exceeded. A caller that knows the place turns this into `too_complex`."""
 
 
 class UnmaskableError(Exception):
-    """No grammar can hold this part of a constraint."""
+    """No grammar can express this part of a constraint."""
 
 
 class PartError(GramwayError):
-    """A refusal that some parts of a constraint cause, and that would go if they did."""
+    """An error caused by particular parts of a constraint, which `places` points to.
+
+    Removing those parts would remove the error. `schema.loosening` relies on that.
+    """
 
     places: tuple[str, ...] = ()
     tool: str | None = None
@@ -32,7 +35,7 @@ class Cause:
 
     place: str
     reason: str = "look for parts that contradict each other, or recursion with no way out"
-    keywords: tuple[str, ...] = ()  # Pointers to those at fault, where they are known.
+    keywords: tuple[str, ...] = ()  # JSON pointers to the keywords at fault, if known.
 
 
 def too_complex(place: str, reason: object) -> GramwayError:
@@ -71,7 +74,7 @@ def child(pointer: str, *steps: str | int) -> str:
 
 @contextmanager
 def blaming(tool: str | None) -> Iterator[None]:
-    """Name a tool in the errors that its input causes."""
+    """Add the tool's name to any error raised inside. With None, errors pass unchanged."""
     try:
         yield
     except GramwayError as error:

@@ -1,4 +1,4 @@
-"""Read GBNF, in llama.cpp's dialect and a little more."""
+"""Parse GBNF, llama.cpp's grammar notation, with a few extensions."""
 
 import re
 from collections.abc import Mapping
@@ -28,10 +28,10 @@ _ESCAPES = {"t": "\t", "r": "\r", "n": "\n"} | {c: c for c in '\\"[]-'}
 
 @dataclass(frozen=True)
 class TokenNames:
-    """What token terminals need to know of a vocabulary."""
+    """What is needed of a vocabulary to read a terminal such as `<think>` or `<[42]>`."""
 
     count: int
-    ids: Mapping[str, int]  # The tokens that are spelled <...>.
+    ids: Mapping[str, int]  # The id of each token whose text is in angle brackets.
 
 
 def read(source: str, tokens: TokenNames, grammar: Grammar) -> Ref:
@@ -39,7 +39,7 @@ def read(source: str, tokens: TokenNames, grammar: Grammar) -> Ref:
 
 
 def empty_class(source: str, tokens: TokenNames, place: str) -> Cause | None:
-    """The class that holds no character, if the rule at this place has one."""
+    """If the rule at `place` has an empty character class, such as [z-a], describe that class."""
     (reader := _Reader(source, tokens, Grammar())).read()
     if place not in reader.empty_classes:
         return None
@@ -56,12 +56,13 @@ class _Reader(Scanner):
         super().__init__(source.removeprefix("\ufeff").replace("\r\n", "\n"))
         self.tokens, self.grammar = tokens, grammar
         self.bodies: dict[str, Rule] = {}
-        self.uses: dict[str, dict[str, int]] = {}  # By rule: where it first names each other.
+        # For each rule, the rules that it refers to, with the offset of the first reference.
+        self.uses: dict[str, dict[str, int]] = {}
         self.rule = ""
-        self.empty_classes: dict[
-            str, tuple[int, int]
-        ] = {}  # By rule's place, the first one's span.
-        self.runs_on: int | None = None  # This rule's first string or class with a line break.
+        # For each rule's place, the start and end offsets of its first empty character class.
+        self.empty_classes: dict[str, tuple[int, int]] = {}
+        # Where the current rule's first string or class that contains a line break begins.
+        self.multiline_start: int | None = None
 
     def read(self) -> Ref:
         self.take(_SPACE_OR_LINES)
@@ -72,11 +73,12 @@ class _Reader(Scanner):
             self.rule, self.grammar.place = start[1], f"the rule {start[1]}"
             self.uses[self.rule] = {}
             self.grammar.places[self.reference(self.rule)] = self.grammar.place
-            self.bodies[self.rule] = self.alternatives(0)  # As in llama.cpp, the last one counts.
+            # As in llama.cpp, a rule that is defined twice takes its last definition.
+            self.bodies[self.rule] = self.alternatives(0)
             if self.peek() not in ("", "\r", "\n"):
                 raise self.error(f"unexpected {self.peek()!r}")
             self.take(_SPACE_OR_LINES)
-            self.runs_on = None
+            self.multiline_start = None
         for name, at in (use for uses in self.uses.values() for use in uses.items()):
             if name not in self.bodies:
                 raise self.error(f"the rule {name} is not defined", at)
@@ -127,7 +129,7 @@ class _Reader(Scanner):
         if self.skip('"'):
             return (self.literal(start),)
         if self.skip("[]") or self.skip("[^]"):
-            return ("",)  # As in llama.cpp, an empty class stands for nothing at all.
+            return ("",)  # As in llama.cpp, an empty class matches the empty string.
         if self.skip("["):
             return (self.character_class(start),)
         if self.skip("."):
@@ -180,8 +182,8 @@ class _Reader(Scanner):
         character = self.peek()
         if not character:
             raise self.error(f"this {self.text[start]} is not closed", start)
-        if character == "\n" and self.runs_on is None:
-            self.runs_on = start
+        if character == "\n" and self.multiline_start is None:
+            self.multiline_start = start
         if character == "\\":
             name = self.text[self.at + 1 : self.at + 2]
             if name not in _ESCAPES:
@@ -212,9 +214,9 @@ class _Reader(Scanner):
     def error(self, reason: str, at: int | None = None) -> GramwayError:
         at = self.at if at is None else at
         place = line_and_column(self.text[:at])
-        if self.runs_on is None or at <= self.runs_on:
+        if self.multiline_start is None or at <= self.multiline_start:
             return invalid(place, reason)
         # A string may hold a line break, so a missing quote is noticed only on a later line.
-        unclosed = f"this {self.text[self.runs_on]} is not closed on its line"
-        start = line_and_column(self.text[: self.runs_on])
+        unclosed = f"this {self.text[self.multiline_start]} is not closed on its line"
+        start = line_and_column(self.text[: self.multiline_start])
         return invalid(start, f"{unclosed}, and what follows can't be read ({place}: {reason})")

@@ -27,7 +27,8 @@ class Tokens:
 
     ids: frozenset[int]
     negated: bool
-    text: str = ""  # Of a dialect's marker, for the guard.
+    # The token's text, if it is a chat marker such as <tool_call>. The guard needs it.
+    text: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +36,12 @@ class Repeat:
     item: Ref
     least: int
     most: int | None
-    unambiguous: bool = False  # Whether it is known that a text splits into items in only one way.
+    unambiguous: bool = False  # True if a text is known to split into items in only one way.
 
 
 @dataclass(frozen=True, slots=True)
 class TwoForms:
-    """A part whose exact form makes slow masks, with a wider form that makes quick ones."""
+    """Two rules for one part. `exact` is right but slow to mask, and `wide` is a quick superset."""
 
     wide: Ref
     exact: Ref
@@ -48,9 +49,10 @@ class TwoForms:
 
 @dataclass(frozen=True, slots=True)
 class Once:
-    """No text. The guard lets it pass only if the object lacks one of these keys so far.
+    """A check for the guard (see `guard`), which keeps an object from repeating a key.
 
-    If there is just one key, the object has it from then on.
+    It matches no text, and passes only if at least one of `keys` is still unused in the current
+    object. If it has a single key, passing marks that key as used.
     """
 
     keys: frozenset[Hashable]
@@ -58,18 +60,19 @@ class Once:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """The duty of a rule for an object or an array: the guard remembers what is in it."""
+    """Marks a rule as an object or an array, whose keys or items the guard must remember."""
 
 
 @dataclass(frozen=True, slots=True)
 class UniqueItem:
-    """The duty of a rule for a comma and an item: the item must be new to its array."""
+    """Marks a rule as a comma and an item, which must differ from the array's earlier items."""
 
     comma: str
-    as_json: Callable[[str], str]  # From the notation in which the item is written.
+    # Converts the item to JSON, since tool calls may use another notation.
+    as_json: Callable[[str], str]
 
 
-Duty = Scope | UniqueItem  # What the guard does about a rule.
+Duty = Scope | UniqueItem  # What the guard must do when the text enters a rule.
 Atom = str | CharSet | Tokens | Ref | Repeat | TwoForms | Once
 Sequence = tuple[Atom, ...]
 Rule = list[Sequence]
@@ -89,9 +92,9 @@ class Grammar:
         self._late: list[tuple[Ref, Body]] = []
 
     def rule(self, key: Hashable, body: Body, *, late: bool = False) -> Ref:
-        """The rule known by `key`. `body` is called once, by `finish`, if the key is new.
+        """Get or create the rule for `key`. If it is new, `finish` will call `body` once.
 
-        A `late` body is called when no other is waiting, and the newest such body first.
+        `late` bodies are called after all the others, the newest first.
         """
         ref = self._named.get(key)
         if ref is None:
@@ -111,6 +114,7 @@ class Grammar:
         return ref
 
     def finish(self) -> None:
+        """Build the body of every rule, including the rules that those bodies create."""
         size = 0
         while self._pending or self._late:
             ref, body = self._pending.popleft() if self._pending else self._late.pop()
@@ -127,21 +131,24 @@ class Grammar:
 
 class Pruned(NamedTuple):
     rules: dict[int, Rule]  # Each has its shortest alternative first.
-    # These two have only the rules that some text completes.
-    shortest: dict[int, int]  # The characters that a rule needs.
-    longest: dict[int, int]  # The most that one of its alternatives needs.
+    # A rule that matches no text is missing from the two below.
+    shortest: dict[int, int]  # The length of each rule's shortest text.
+    # The same, but for whichever of the rule's alternatives needs the most characters.
+    longest: dict[int, int]
 
 
 def prune(rules: Mapping[int, Rule]) -> Pruned:
-    """Drop the alternatives that no text completes, so that the mask has no dead ends.
+    """Drop the alternatives that match no text, so that a mask never leads into a dead end.
 
-    The shortest texts come from Knuth's form of Dijkstra's algorithm.
+    The lengths of the shortest texts come from Knuth's generalisation of Dijkstra's algorithm.
     """
-    # These three are by alternative, numbered through all the rules.
+    # All alternatives are numbered in one series. For each: its rule, its length so far, and how
+    # many of the rules that it needs are not yet known to match anything.
     owners: list[int] = []
     lengths: list[int] = []
     missing: list[int] = []
-    waiting: dict[int, list[tuple[int, int]]] = defaultdict(list)  # Who needs a rule, how often.
+    # For each rule, the alternatives that need it, and how many times each does.
+    waiting: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for number, rule in rules.items():
         for sequence in rule:
             length = needs = 0
@@ -153,7 +160,7 @@ def prune(rules: Mapping[int, Rule]) -> Pruned:
                     length += len(atom)
                 elif isinstance(atom, (CharSet, Tokens)):
                     length += 1
-                    needs += not atom  # An empty character class is never met.
+                    needs += not atom  # An empty character class never matches.
                 elif needed := _needs(atom):
                     waiting[needed[0]].append((len(owners), needed[1]))
                     needs += 1
@@ -188,7 +195,7 @@ def prune(rules: Mapping[int, Rule]) -> Pruned:
 
 
 def reachable(rules: Mapping[int, Rule] | list[Rule], root: Ref) -> dict[int, Rule]:
-    """The rules that `root` leads to, by their exact forms."""
+    """The rules that can be reached from `root`. Of a `TwoForms`, only the exact one counts."""
     found, todo = {int(root): rules[root]}, [root]
     for number in todo:
         for sequence in rules[number]:
@@ -204,7 +211,7 @@ def reachable(rules: Mapping[int, Rule] | list[Rule], root: Ref) -> dict[int, Ru
 
 
 def dead_end(rules: list[Rule], live: Container[int], rule: int) -> int:
-    """From a rule that no text completes, the deepest such rule that it needs."""
+    """Starting at a rule that matches no text, find the deepest such rule that it depends on."""
     seen = {rule}
     while True:
         atoms = (a for way in rules[rule] for a in way if isinstance(a, (Ref, TwoForms, Repeat)))
@@ -215,12 +222,12 @@ def dead_end(rules: list[Rule], live: Container[int], rule: int) -> int:
 
 
 def reduced(most: int | None, by: int = 1) -> int | None:
-    """What is left of an upper bound, where None is no bound."""
+    """Subtract from an upper bound. None means no bound, and stays None."""
     return None if most is None else most - by
 
 
 def _needs(atom: Ref | TwoForms | Repeat | Once) -> tuple[int, int] | None:
-    """The rule that an atom can't do without, and how many times it takes it."""
+    """The rule that an atom can't match without, and the fewest times that it uses the rule."""
     if isinstance(atom, Ref):
         return atom, 1
     if isinstance(atom, TwoForms):

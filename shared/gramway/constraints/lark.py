@@ -16,13 +16,14 @@ from gramway.constraints.grammar import Ref, Repeat, Rule, Sequence
 from gramway.constraints.text import Text
 from gramway.constraints.writer import Writer
 
-MAX_IGNORED = 8  # Between two terminals, so that no run of whitespace is endless.
+# The most %ignore matches between two terminals, so that whitespace can't go on for ever.
+MAX_IGNORED = 8
 
 _LAZY = re.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]|([*+?}]\?)", re.DOTALL)
 
 
 def lower(source: str, writer: Writer, within: Text) -> Ref:
-    """Each terminal's texts are kept `within` a set."""
+    """Return the grammar's start rule. Each terminal is restricted to the texts in `within`."""
     grammar, inner = writer.grammar, replace(writer, end="")
     grammar.place = "the Lark grammar"
     text = source.removeprefix("\ufeff").replace("\r\n", "\n")
@@ -68,7 +69,7 @@ def _terminal(pattern: Pattern, writer: Writer, within: Text) -> Sequence:
 
 
 def _shortest(text: Text) -> Text:
-    """A lazy pattern, such as ESCAPED_STRING's, ends at its first match."""
+    """Keep only the shortest matches, as a lazy pattern such as ESCAPED_STRING's does."""
     if not text:
         return text
     edges, accepting = text.automaton.edges, text.automaton.accepting
@@ -78,7 +79,7 @@ def _shortest(text: Text) -> Text:
 
 
 def _only_common(base: object, path: str) -> tuple[object, str]:
-    """Lark's own loaders would read any file."""
+    """Allow only `%import common`. Lark's own loaders would read any file on this machine."""
     if path != "common.lark":
         raise ValueError("only `common` can be imported")
     return stdlib_loader(None, path)

@@ -12,21 +12,26 @@ from gramway.constraints.tries import factor
 from gramway.errors import GramwayError
 from gramway.limits import ConstraintLimits
 
-# XGrammar compiles a grammar, and reads forced text, in calls that can't be stopped.
+# Limits in characters, on the printed grammar and on the shortest text that a rule allows. They are
+# needed because XGrammar's calls to compile a grammar and to read forced text can't be interrupted.
 MAX_PRINTED = 6_000_000
 MAX_NEEDED = 1_000_000
 
 
 @dataclass(frozen=True)
 class Lowered:
-    exact: str  # EBNF for just the texts that may be generated.
-    wide: str | None  # EBNF for a superset with quicker masks, where those of `exact` are slow.
-    has_tokens: bool  # Whether it has token terminals, which no text matches.
-    guard: Parser | None  # For what no grammar can hold: that keys and items are not repeated.
-    checked_at_end: tuple[str, ...] = ()  # Pointers to the keywords that none of these enforces.
-    unknown: tuple[str, ...] = ()  # Pointers to the first keywords that mean nothing in any draft.
-    unknown_rules: tuple[str, ...] = ()  # The same, less those that are known only to annotate.
-    loosened: tuple[str, ...] = ()  # Pointers to the parts of tools that could not be read.
+    exact: str  # EBNF for exactly the texts that may be generated.
+    wide: str | None  # EBNF for a superset with quicker masks. None if `exact` is quick already.
+    has_tokens: bool  # Whether any terminal names token ids, which plain text can't match.
+    guard: Parser | None  # Rejects repeated keys and items, which EBNF can't express.
+    # JSON pointers to the keywords that are only checked on the finished answer.
+    checked_at_end: tuple[str, ...] = ()
+    # Pointers to the keywords that no JSON Schema draft defines (the first 100).
+    unknown: tuple[str, ...] = ()
+    # Likewise, but without the known annotations, such as `example`.
+    unknown_rules: tuple[str, ...] = ()
+    # Pointers to the parts of tools' schemas that were dropped as unusable.
+    loosened: tuple[str, ...] = ()
 
 
 @contextmanager
@@ -48,9 +53,11 @@ def finished(
     inputs: Mapping[str, Ref],
     explain: Callable[[str | None, str], Cause],
 ) -> Lowered:
-    """`inputs` are the rules of tools' inputs, each of which must allow some text too.
+    """Check the grammar and print it.
 
-    If one allows none, `explain` is given its tool, or None for the root, and where it ends.
+    `inputs` has the rule for each tool's input. If one of those or `root` matches no text,
+    `explain` gives the cause. It is called with the tool's name (None for `root`) and the place of
+    the dead end.
     """
     pruned = prune(dict(enumerate(grammar.rules)))
     rules, lengths = pruned.rules, pruned.longest
@@ -59,7 +66,7 @@ def finished(
             place = grammar.places[dead_end(grammar.rules, lengths, rule)]
             with blaming(tool):
                 raise unsatisfiable("input" if tool else "answer", explain(tool, place))
-    # The shortest of those that are too long is the innermost, and so the cause.
+    # Of the rules that are too long, the shortest is the innermost, so it gets the blame.
     if long := [number for number, length in lengths.items() if length > MAX_NEEDED]:
         place = grammar.places[min(long, key=lengths.__getitem__)]
         raise too_complex(place, f"it needs over {MAX_NEEDED:,} characters")

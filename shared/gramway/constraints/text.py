@@ -1,4 +1,4 @@
-"""A set of texts: an automaton, and bounds on length."""
+"""A set of texts: those that an automaton matches and whose length is within bounds."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ class Text:
         return Text(self.automaton & other.automaton, least, most)
 
     def __bool__(self) -> bool:
-        """False only if there is surely no such text."""
+        """False if the set is certainly empty. True doesn't prove that it has a member."""
         if not self.automaton:
             return False
         return self.most is None or max(self.least, self.automaton.shortest[0]) <= self.most
@@ -38,7 +38,7 @@ class Text:
         return within(len(text), self.least, self.most) and self.automaton.matches(text)
 
     def example(self) -> str | None:
-        """A short member, in letters where it can be, if one is near at hand."""
+        """A short member of the set, made of letters if possible. None if no short one is found."""
         found = {0: ""} if self else {}
         for length in range(MAX_EXAMPLE):
             ends = [text for state, text in found.items() if state in self.automaton.accepting]

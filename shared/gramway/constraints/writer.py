@@ -1,4 +1,11 @@
-"""Lower a set of texts to rules, one for each state of its automaton."""
+"""Lower a set of texts to rules, with one rule for each state of its automaton.
+
+Length limits are the hard part. Counting exactly takes a rule for each state and each remaining
+length, which is too many for a limit such as 10,000. So only the start (`head`) and the end
+(`tail`) of a long text are counted that way. The middle is a counted repeat at a *hub*, a state
+that the automaton keeps returning to. It repeats either the hub's self-loop or a *lap*, which is a
+round trip of about `LAP` characters.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -21,23 +28,30 @@ from gramway.constraints.grammar import (
 )
 from gramway.constraints.text import Text, lesser, within
 
-SHORT = 4  # Lengths up to this are counted in the mask itself.
-WIDE = 24  # A state that takes this many characters costs milliseconds at its first mask.
-FEW = 8  # So more than this many alike are merged in the mask.
-BUDGET = 6_000  # Rules for counting characters through an automaton with several loops.
-LEAST_ROOM = 100  # Fewer counted characters than this would cramp ordinary text,
-FULL_BUDGET = 20_000  # so then all are counted, if this many rules will do.
-LAP, LEEWAY = 64, 4  # Past those, text is counted in laps of this length, or a little less.
+SHORT = 4  # Length limits up to this are enforced by the mask itself, with no wide form.
+WIDE = 24  # A state that allows this many characters takes milliseconds to compute its first mask.
+FEW = 8  # If more such states than this allow the same characters, the wide form merges them.
+# The most rules to spend on counting characters, in an automaton with several loops.
+BUDGET = 6_000
+LEAST_ROOM = 100  # If `BUDGET` covers fewer characters than this, ordinary text would be cramped.
+FULL_BUDGET = 20_000  # In that case the whole length is counted, if this many rules are enough.
+LAP, LEEWAY = 64, 4  # A lap is at most `LAP` characters long, and more than `LAP - LEEWAY`.
 
 
 @dataclass(frozen=True, eq=False)
 class Writer:
-    """Lowers texts in one notation: `spell` gives the ways to write a character, then `end`."""
+    """Lowers texts in one notation, such as the inside of a JSON string.
+
+    `spell` gives the ways to write a character, escapes included. `end` follows the text, as a
+    closing quote does.
+    """
 
     grammar: Grammar
     spell: Callable[[CharSet], Rule] = lambda chars: [(chars,)]
     end: Atom = ""
-    merges: bool = True  # False where `end` is text too, which a wider form would run past.
+    # Whether the wide form may merge states. False if `end` could also be part of the text, since a
+    # merged form would then run past it.
+    merges: bool = True
 
     def lower(self, text: Text) -> Ref:
         """Raises UnmaskableError if the lengths can't be counted through the automaton."""
@@ -45,7 +59,10 @@ class Writer:
         return self.grammar.rule((self, text), lambda: rule)
 
     def any_but(self, words: Iterable[str]) -> TwoForms:
-        """Any text but these. An open object needs it for its keys, so it skips the automaton."""
+        """Any text except these words, as for an object's additional keys.
+
+        That use is common, so the rules are built directly, with no automaton.
+        """
         return TwoForms(self._free(), self._besides(tuple(sorted(words))))
 
     def _free(self) -> Ref:
@@ -55,7 +72,7 @@ class Writer:
         def body() -> Iterator[Sequence]:
             groups = groupby(words, lambda word: word[:1])
             branches = {first: tuple(word[1:] for word in same) for first, same in groups}
-            yield (self._parting(tuple(branches)),)
+            yield (self._not_starting_with(tuple(branches)),)
             for character, rests in branches.items():
                 if character:
                     for spelling in self.spell(span(character, character)):
@@ -63,8 +80,11 @@ class Writer:
 
         return self.grammar.rule((self, "besides", words), body)
 
-    def _parting(self, taken: tuple[str, ...]) -> Ref:
-        """Any text that starts with none of these characters. "" stands for the end."""
+    def _not_starting_with(self, taken: tuple[str, ...]) -> Ref:
+        """Any text that starts with none of these characters.
+
+        "" in `taken` rules out the empty text.
+        """
 
         def body() -> Rule:
             others = self.spell(~CharSet.of("".join(taken)))
@@ -86,7 +106,7 @@ class Writer:
         if not merged and text.most != 0 and (text.most or text.least) <= SHORT:
             return [(self._counted(automaton, 0, text.least, text.most),)]
         head, tail = _window(text)
-        exact = self._stretched(automaton, 0, text.least, text.most, head, tail)
+        exact = self._with_long_run(automaton, 0, text.least, text.most, head, tail)
         return [(TwoForms(self._wide(automaton, merged, 0), exact),)]
 
     def _state(
@@ -97,7 +117,11 @@ class Writer:
         to: Callable[[int], Ref | None],
         inline: bool = False,
     ) -> Rule:
-        """Inline characters make quick masks, and named ones a quick compile."""
+        """The rule for state `at`. `to` gives the rule for an edge's target, or None to drop it.
+
+        `ends` says whether the text may end here. With `inline`, characters are written in place,
+        which makes masks quicker. Without it they get shared rules, which makes compiling quicker.
+        """
         rule: Rule = [(self.end,)] if ends and at in automaton.accepting else []
         for chars, target in automaton.edges[at]:
             if (ref := to(target)) is not None:
@@ -108,14 +132,14 @@ class Writer:
         return rule
 
     def _finite(self, automaton: Automaton) -> Ref:
-        """Rules known by their bodies, so that automata share their common ends, as numbers do."""
+        """Lower an automaton with no cycles. Equal rules are shared, even between automata."""
         refs: dict[int, Ref] = {}
         for at in automaton.longest or ():  # From the ends backwards.
             refs[at] = self.grammar.group(*self._state(automaton, at, True, refs.get, inline=True))
         return refs[0]
 
     def _wide(self, automaton: Automaton, merged: dict[int, list[int]], at: int) -> Ref:
-        """A superset: no lengths, and one rule for each group of merged states."""
+        """The wide form, which ignores lengths and has one rule for each group of merged states."""
         if not merged:
             return self._counted(automaton, at, 0, None)
         group = merged.get(at, [at])
@@ -134,7 +158,7 @@ class Writer:
         return self.grammar.rule((self, automaton, group[0]), body)
 
     def _counted(self, automaton: Automaton, at: int, least: int, most: int | None) -> Ref:
-        """Exact: one rule for each state and each count of characters left."""
+        """The exact form, with one rule for each state and each number of characters left."""
 
         def onward(to: int) -> Ref | None:
             if most is not None and automaton.shortest[to] >= most:
@@ -145,10 +169,10 @@ class Writer:
         short = (most or least) <= SHORT
         return self.grammar.rule(key, lambda: self._state(automaton, at, not least, onward, short))
 
-    def _stretched(
+    def _with_long_run(
         self, automaton: Automaton, at: int, least: int, most: int | None, head: int, tail: int
     ) -> Ref:
-        """Count `head` characters, let the next cycle take up the slack, and count `tail` more."""
+        """The exact form of a long text: `head` characters, a run at a hub, then `tail` more."""
         if (least if most is None else most) <= tail:
             return self._counted(automaton, at, least, most)
         if head <= 0 and at in automaton.hubs:
@@ -157,7 +181,9 @@ class Writer:
             return self._counted(automaton, at, least, lesser(most, tail))
 
         def onward(to: int) -> Ref:
-            return self._stretched(automaton, to, max(least - 1, 0), reduced(most), head - 1, tail)
+            return self._with_long_run(
+                automaton, to, max(least - 1, 0), reduced(most), head - 1, tail
+            )
 
         key = (self, automaton, at, least, most, head, tail)
         return self.grammar.rule(key, lambda: self._state(automaton, at, not least, onward))
@@ -165,7 +191,7 @@ class Writer:
     def _runs(
         self, automaton: Automaton, hub: int, least: int, most: int | None, tail: int
     ) -> Iterator[Sequence]:
-        """The ways to spend all but `tail` characters at a hub, each with what then follows."""
+        """The ways to write all but `tail` characters as a run at a hub, and then the rest."""
         spare = reduced(most, tail)
 
         def run(item: Ref, times: int, longest: int, left: int) -> Sequence:
@@ -183,7 +209,10 @@ class Writer:
                     yield run(self._lap(automaton, hub, hub, 0), times, LAP, rest)
 
     def _lap(self, automaton: Automaton, hub: int, at: int, length: int) -> Ref:
-        """The rest of a round trip from `hub`, which ends at its first return within the leeway."""
+        """The rest of a lap, which is at state `at` after `length` characters.
+
+        The lap ends on its first return to `hub` after `LAP - LEEWAY` characters.
+        """
         if at == hub and length > LAP - LEEWAY:
             return self.grammar.group(())
 
@@ -196,12 +225,12 @@ class Writer:
 
 
 def _window(text: Text) -> tuple[int, int]:
-    """How many characters to count one by one, before and after a long run."""
+    """The `head` and `tail`: how many characters to count singly before and after a long run."""
     automaton = text.automaton
     if not text.least and text.most is None:
         return 0, 0
     if automaton.longest is not None and len(automaton.loops) <= 1:
-        # With one loop, nothing is lost: all but the way out of it is slack.
+        # With one self-loop this is exact: only the path from the loop to the end is counted.
         return 0, max((automaton.longest[at] for at in automaton.loops), default=0)
     tail = max(automaton.shortest.values()) + LAP
     room = BUDGET // len(automaton.edges)
@@ -215,7 +244,7 @@ def _window(text: Text) -> tuple[int, int]:
 
 @lru_cache(maxsize=256)
 def _merge(automaton: Automaton) -> dict[int, list[int]]:
-    """Groups of many wide states that take the same characters, by member."""
+    """Find the groups of states that the wide form merges. Maps each member to its group."""
     groups = defaultdict(list)
     for state, out in enumerate(automaton.edges):
         groups[alphabet(out)].append(state)

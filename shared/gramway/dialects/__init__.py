@@ -1,5 +1,7 @@
-"""How each family of models spells its thinking, its answers and its tool calls.
+"""A *dialect* is the way that a family of models writes thinking, answers and tool calls.
 
-`learning` finds a model's `Dialect` by rendering its chat template. `grammar` and `reader` follow
-the dialect to mask and to read a reply's calls, and `conversation` follows it to write a prompt.
+For example, Qwen 3 thinks between <think> tags and writes a call as JSON between <tool_call> tags.
+`dialect` describes all that as data, and `learning` works it out by rendering the model's chat
+template. Then `conversation` uses it to write prompts, `grammar` to constrain tool calls, and
+`reader` to parse them.
 """

@@ -1,4 +1,4 @@
-"""Put a conversation and its tools into the form that one template takes."""
+"""Put a conversation and its tools into the form that a model's chat template expects."""
 
 import json
 from copy import deepcopy
@@ -24,7 +24,10 @@ Otherwise, answer directly."""
 def variables(
     messages: list[Message], functions: list[Function], history: History, syntax: CallSyntax
 ) -> dict[str, Any]:
-    """The messages are in OpenAI's form, except that a call's arguments are an object."""
+    """The variables to render the template with.
+
+    `messages` are in OpenAI's form, except that a call's arguments are an object.
+    """
     if functions and not history.shows_tools:
         prompt = TOOLS_PROMPT.format(tools="\n".join(map(_dump, functions)))
         prompt += GENERIC_PROMPT * (syntax == known.GENERIC)
@@ -47,7 +50,7 @@ def variables(
 
 
 def _in_call_order(messages: list[Message]) -> list[Message]:
-    """Many templates show no ids, so only its place tells which call a result belongs to."""
+    """Sort tool results into their calls' order. Many templates show no ids to match them by."""
     ordered: list[Message] = []
     places: dict[str, int] = {}
     for are_results, group in groupby(messages, lambda message: message["role"] == "tool"):
@@ -71,7 +74,7 @@ def _with_calls_as_text(message: Message, syntax: CallSyntax) -> Message:
 
 
 def _shaped(message: Message, history: History, ids: dict[str, str]) -> Message:
-    """A copy, since a template may change what it is given."""
+    """A message in the template's form. It is a copy, since a template may modify it."""
     shaped, text = dict(message), message["content"]
     thinking = shaped.pop("reasoning_content", "")
     blocks = [{"type": "text", "text": text}]

@@ -7,18 +7,19 @@ from typing import Any, get_args
 from gramway.dialects.markers import squeezed
 from gramway.protocol import Effort
 
-# In a call's patterns, these stand for what differs from one call to the next.
+# Placeholders ("holes") in the patterns of calls, for the parts that vary: the tool's name, the
+# call's id, its index in the reply, and an argument's name.
 NAME, ID, INDEX, KEY = "$NAME", "$ID", "$INDEX", "$KEY"
 HOLES = r"(\$NAME|\$ID|\$INDEX)"
 
 KINDS = ("string", "number", "boolean", "null", "array", "object")
 EFFORTS: tuple[str, ...] = get_args(Effort)  # From the least to the most.
 
-Message = dict[str, Any]  # As templates take it.
+Message = dict[str, Any]  # A message in the form that chat templates take.
 Repair = Callable[[list[Message]], list[Message]]
 
 
-# Channels: the thought, the answer and the calls.
+# Channels: the three parts of a reply, which are the thinking, the answer and the tool calls.
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,13 @@ class Header:
     """What the model writes to begin a channel, such as <think>. The caller never sees it."""
 
     text: str = ""
-    gap: str = ""  # First it may write any of these whitespace characters, and at most this many.
+    # Optional whitespace before `text`: up to `len(gap)` characters, each one of those in `gap`.
+    gap: str = ""
 
 
 @dataclass(frozen=True)
 class Headers:
-    """The channels that may begin at one place in a reply, each with the ways to begin it."""
+    """The channels that may begin at one point in a reply, each with the headers that begin it."""
 
     thought: tuple[Header, ...] = ()
     answer: tuple[Header, ...] = ()
@@ -40,12 +42,14 @@ class Headers:
 
 @dataclass(frozen=True)
 class Channels:
-    # By how the prompt ends, less its whitespace. The longest ending that fits counts.
+    # How a reply may begin, by the prompt's ending with whitespace removed. The longest ending that
+    # matches is used.
     starts: Mapping[str, Headers]
-    thought_end: str  # A marker, and the whitespace before it. Empty if the model can't think.
+    # The marker that ends thinking, with the whitespace before it. Empty if the model can't think.
+    thought_end: str
     after_thought: Headers
     answer_end: str  # The marker that closes an answer, if there is one.
-    answer_tail: str  # All that follows a reply's answer before the end token.
+    answer_tail: str  # What the template writes between an answer and the end token.
     after_answer: Headers
 
     def start(self, prompt: str) -> Headers:
@@ -57,13 +61,13 @@ class Channels:
 
 @dataclass(frozen=True)
 class Literal:
-    """Values as JSON writes them, or nearly so."""
+    """Arguments written as one JSON object, or in a similar notation such as a Python dict."""
 
-    quote: str = '"'  # Within any but " and ', a string has no escapes.
+    quote: str = '"'  # A string has escapes only if this is " or '.
     comma: str = ", "
     colon: str = ": "
-    bare_keys: bool = False
-    python: bool = False  # Then both quotes are allowed, and True, False and None too.
+    bare_keys: bool = False  # Whether keys are written without quotes.
+    python: bool = False  # If so, either kind of quote is allowed, and so are True, False and None.
     sorts_keys: bool = False
 
     @property
@@ -85,12 +89,13 @@ class Members:
 
     before_key: str
     before_values: tuple[str, ...]  # One for each of KINDS, since some families name the kind.
-    after_value: str  # It may hold KEY.
+    after_value: str  # It may contain `KEY`, as in </$KEY>.
     comma: str = ""
     values: Literal = Literal()
-    bare: bool = True  # Whether a string is written as it is, with no quotes.
-    cdata: bool = False  # Whether such a string may also be a CDATA section.
-    item: str = ""  # If set, objects are members too, and an array's items are named so.
+    bare: bool = True  # Whether strings are written with no quotes or escapes.
+    cdata: bool = False  # Whether a bare string may also be written as a CDATA section.
+    # If set, nested values are written as members too, and this is the key of an array's items.
+    item: str = ""
     sorts_keys: bool = False
 
     def before_value(self, kind: str) -> str:
@@ -102,12 +107,12 @@ class Members:
 
     @property
     def value_end(self) -> str:
-        """The text at which a bare string ends, and so one that it can't hold."""
+        """The text that ends a bare string, which the string therefore can't contain."""
         return self.after_value.partition(KEY)[0]
 
     @property
     def shared_break(self) -> str:
-        """A line break that may serve as both ends of an empty string."""
+        """A line break, if one both opens and closes a value. An empty string may have just one."""
         return "\n" * (self.before_value("string")[-1:] == self.after_value[:1] == "\n")
 
 
@@ -119,21 +124,23 @@ Notation = Literal | Members
 
 @dataclass(frozen=True)
 class CallSyntax:
-    """A reply's calls are `first`, arguments, any number of (`next`, arguments), and `last`.
+    """How a reply's tool calls are written: `first`, arguments, (`next`, arguments)..., `last`.
 
-    Each is a tuple of patterns that the model may choose from, with the template's own in front.
+    Each of the three is a tuple of patterns that the model may choose from, and the template's own
+    comes first. `known.GENERIC` is an example.
     """
 
     first: tuple[str, ...]
     next: tuple[str, ...]  # Empty if the family makes one call at a time.
     last: tuple[str, ...]
     arguments: Notation = Literal()
-    # More for `first`, except beside a response schema, whose answers they could be mistaken for.
+    # More patterns for `first`. They are not offered when the request also has a response schema,
+    # since they could be mistaken for its answer.
     casual: tuple[str, ...] = ()
 
     @property
     def texts(self) -> tuple[str, ...]:
-        """Every fixed text in it, and so every marker."""
+        """All the fixed texts, which between them contain every marker."""
         return *self.first, *self.next, *self.last, *self.arguments.texts
 
 
@@ -142,16 +149,20 @@ class CallSyntax:
 
 @dataclass(frozen=True)
 class History:
-    """The form in which a template takes a conversation."""
+    """The form in which a chat template expects a conversation."""
 
-    no_tools: Mapping[str, Any] = field(default_factory=dict)  # Variables to set if there are none.
+    # Variables to set when there are no tools.
+    no_tools: Mapping[str, Any] = field(default_factory=dict)
     blocks: bool = False  # Whether content is a list of typed blocks.
-    thinking: str = "reasoning_content"  # A message's field for it, or "content" for a block.
+    # The message's field for thinking, or "content" if thinking is a content block.
+    thinking: str = "reasoning_content"
     needs_thinking: bool = False  # Whether that field must be there even if it is empty.
-    no_content: str | None = ""  # Of a message that only has calls.
-    encoded: bool = False  # Whether arguments are JSON text.
+    no_content: str | None = ""  # The content of a message that has only tool calls.
+    encoded: bool = False  # Whether a call's arguments are a JSON string, rather than an object.
     call_id: str = "call{index:05}"  # Mistral's templates take only ids of nine characters.
-    shows_tools: bool = True  # What the template doesn't do itself, we write into the messages.
+    # Whether the template itself lists the tools, and writes earlier calls. If not, `conversation`
+    # writes them into the messages' text.
+    shows_tools: bool = True
     writes_calls: bool = True
     shows_definitions: bool = True  # Whether a tool's `$defs` are shown with its parameters.
     repairs: tuple[Repair, ...] = ()
@@ -159,13 +170,13 @@ class History:
 
 @dataclass(frozen=True)
 class Switches:
-    """The template's variables for thinking."""
+    """The template's variables that turn thinking on or off, and set its effort."""
 
     toggles: tuple[str, ...] = ("enable_thinking",)
     efforts: tuple[str, ...] = EFFORTS  # The values of `reasoning_effort` that it takes.
 
     def variables(self, effort: str | None) -> dict[str, Any]:
-        """For a request's effort. One that the template lacks becomes the nearest that it has."""
+        """The variables for a request's effort, or for the nearest one that the template takes."""
         if effort is None:
             return {}
         toggles = dict.fromkeys(self.toggles, effort != "none")
@@ -181,7 +192,7 @@ class Switches:
 class Dialect:
     channels: Channels
     calls: CallSyntax
-    openers: tuple[str, ...]  # The markers, or longer texts, that announce calls.
-    generic: bool  # Whether `calls` is our own syntax, since the template showed none.
+    openers: tuple[str, ...]  # The markers, or longer texts, with which tool calls begin.
+    generic: bool  # Whether `calls` is Gramway's own syntax, because the template has none.
     history: History
     switches: Switches

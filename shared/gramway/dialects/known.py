@@ -1,6 +1,7 @@
-"""What can't be learned by rendering a template. To teach Gramway more, add a row here.
+"""What rendering a template can't reveal. To support another model's quirk, add a row here.
 
-A row's `sign` is a text in the template's source, so it fits every model that shares the notation.
+A row applies if its `sign` occurs in the template's source, so it covers every model that shares
+the notation.
 """
 
 from typing import NamedTuple
@@ -37,7 +38,7 @@ _PYTHON = CallSyntax(
     arguments=Members("", ("=",) * len(KINDS), "", ", ", Literal(python=True), bare=False),
 )
 
-# By sign, for templates that show the model its tools and leave writing calls to the client.
+# By sign, the call syntax for templates that list the tools but never write a call.
 CALLS = {
     "<tool_call>": GENERIC,
     "List of tools: ": _PYTHON,  # LFM2.
@@ -48,8 +49,8 @@ CALLS = {
     ),
 }
 
-# Models also write these in the place of what their templates write. Each row adds a variant of
-# every pattern that holds its first text, including the variants of the rows above it.
+# Each row is (what the template writes, what models also write in its place). A row adds a variant
+# of every pattern that contains its first text, including the variants that earlier rows added.
 HABITS = (
     # Harmony, as gpt-oss writes it.
     ("commentary json<|message|>", "commentary <|constrain|>json<|message|>"),
@@ -64,7 +65,7 @@ HABITS = (
     # Llama 3.
     ('{"name": "$NAME", "parameters": ', '<|python_tag|>{"name": "$NAME", "parameters": '),
 )
-CASUAL_HABITS = (
+CASUAL_HABITS = (  # The same, but for `CallSyntax.casual`.
     ('{"name": "$NAME", "parameters": ', '{"name":"$NAME","parameters":'),
     ('{"name": "$NAME", "parameters": ', '{"type": "function", "name": "$NAME", "parameters": '),
 )
@@ -77,7 +78,7 @@ def with_habits(patterns: tuple[str, ...], habits: tuple[tuple[str, str], ...]) 
 
 
 def as_written(syntax: CallSyntax) -> CallSyntax:
-    """A template's syntax, with the habits of the models that use it."""
+    """Extend a template's syntax with the variants that models really write."""
     first = with_habits(syntax.first, HABITS)
     return CallSyntax(
         first,

@@ -1,4 +1,4 @@
-"""Markers are the words of a dialect, such as <tool_call>. Most are tokens of their own."""
+"""A *marker* is a control word of a dialect, such as <tool_call>. Most are single tokens."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -11,10 +11,11 @@ _LEXEME = re.compile(rf"{_MARKER}|\$?\w+|.", re.DOTALL)
 
 @dataclass(frozen=True)
 class Markers:
-    """What a vocabulary knows of them. One that it lacks is written as ordinary text."""
+    """The markers in a model's vocabulary. Any other marker is written as ordinary text."""
 
-    split: Callable[[str], list[str]]  # Gives text and the vocabulary's markers, in turns.
-    ends: Collection[str]  # Those that end a reply.
+    # Splits a text at those markers. Odd indexes are the markers, as in `re.split`.
+    split: Callable[[str], list[str]]
+    ends: Collection[str]  # The markers that end a reply.
 
     def is_token(self, text: str) -> bool:
         return self.split(text) == ["", text, ""]
@@ -30,7 +31,7 @@ class Markers:
         return [each for i, part in parts for each in ([part] if i % 2 else _LEXEME.findall(part))]
 
     def common_start(self, texts: Sequence[str]) -> str:
-        """It ends between two lexemes, so it never cuts a marker."""
+        """The longest common prefix, in whole lexemes so that no marker is cut."""
         return "".join(commonprefix([self.lexemes(text) for text in texts]))  # noqa: RUF071
 
     def common_end(self, texts: Sequence[str]) -> str:
@@ -43,6 +44,6 @@ def squeezed(text: str) -> str:
 
 
 def without_gap(text: str) -> str:
-    """Less its leading whitespace, unless that parts two words."""
+    """Strip leading whitespace, unless a word follows that it separates from the text before."""
     rest = text.lstrip()
     return text if rest[:1].isalnum() else rest

@@ -7,10 +7,11 @@ from gramway.dialects.dialect import Members
 
 CDATA = "<![CDATA[", "]]>"
 
-# By a member's name, the kinds of value that it takes. None is for names that the model chooses.
+# The JSON types that each member may have, by name. None stands for names that the model chooses.
 Kinds = Mapping[str | None, Collection[str]]
 
-# No quotes tell a bare string from another kind of value, so where both may stand it can't look so.
+# What the other types look like. A bare string has no quotes, so where one of these types is
+# allowed too, the string must not match its pattern.
 _LOOKS = {
     "null": "null|None",
     "boolean": "true|false|True|False",
@@ -32,5 +33,5 @@ def key_end(notation: Members) -> str:
 
 
 def items_of(name: str | None) -> str | None:
-    """Stands in `Kinds` for the items of a member."""
+    """The key in `Kinds` for the items of an array member."""
     return None if name is None else name.removesuffix("[]") + "[]"

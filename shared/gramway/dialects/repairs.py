@@ -1,4 +1,4 @@
-"""Ways to say the same thing to a template that would refuse a conversation, or drop part of it."""
+"""A *repair* rewrites a conversation that a template would reject, or drop part of."""
 
 from collections.abc import Callable, Iterator
 from functools import wraps
@@ -13,7 +13,7 @@ def _repair(steps: Callable[[list[Message]], Iterator[Message]]) -> Repair:
 
 @_repair
 def one_system_message(messages: list[Message]) -> Iterator[Message]:
-    """The system messages at the start become one, and later ones become the user's."""
+    """Join the leading system messages into one, and turn later ones into user messages."""
     leading = next((i for i, m in enumerate(messages) if m["role"] != "system"), len(messages))
     if leading:
         yield _joined(messages[:leading])
@@ -27,7 +27,7 @@ def no_system_message(messages: list[Message]) -> Iterator[Message]:
 
 @_repair
 def user_first(messages: list[Message]) -> Iterator[Message]:
-    """The user's empty message comes first, if the assistant's did or there was none."""
+    """Insert an empty user message if the conversation doesn't start with one from the user."""
     at = next((i for i, m in enumerate(messages) if m["role"] != "system"), len(messages))
     yield from messages[:at]
     if at == len(messages) or messages[at]["role"] != "user":
@@ -37,7 +37,7 @@ def user_first(messages: list[Message]) -> Iterator[Message]:
 
 @_repair
 def one_call_at_a_time(messages: list[Message]) -> Iterator[Message]:
-    """Each call has a message of its own, just before its result."""
+    """Give each tool call its own message, just before its result."""
     waiting: dict[str, Message] = {}
     for message in messages:
         if call := waiting.pop(message.get("tool_call_id", ""), None):
@@ -49,7 +49,7 @@ def one_call_at_a_time(messages: list[Message]) -> Iterator[Message]:
 
 @_repair
 def text_before_calls(messages: list[Message]) -> Iterator[Message]:
-    """What the assistant said with its calls has a message of its own."""
+    """Move the text that came with tool calls into a message of its own, before them."""
     for message in messages:
         if message.get("tool_calls") and message["content"]:
             yield {"role": "assistant", "content": message["content"]}
@@ -60,7 +60,7 @@ def text_before_calls(messages: list[Message]) -> Iterator[Message]:
 
 @_repair
 def text_with_results(messages: list[Message]) -> Iterator[Message]:
-    """What the assistant said with its calls opens the message after them."""
+    """Move the text that came with tool calls to the start of the next message."""
     said = ""
     for message in messages:
         if message.get("tool_calls"):
@@ -73,7 +73,7 @@ def text_with_results(messages: list[Message]) -> Iterator[Message]:
 
 @_repair
 def results_as_text(messages: list[Message]) -> Iterator[Message]:
-    """Tools' results become the user's message."""
+    """Turn tool results into a user message."""
     for are_results, run in groupby(messages, lambda message: message["role"] == "tool"):
         if are_results:
             results = (f"<tool_response>\n{each['content']}\n</tool_response>" for each in run)
@@ -84,7 +84,7 @@ def results_as_text(messages: list[Message]) -> Iterator[Message]:
 
 @_repair
 def user_with_results(messages: list[Message]) -> Iterator[Message]:
-    """What the user says straight after a result is added to that result."""
+    """Append a user message that directly follows a tool result to that result."""
     run: list[Message] = []
     for message in messages:
         if run and (run[0]["role"], message["role"]) != ("tool", "user"):
@@ -96,7 +96,7 @@ def user_with_results(messages: list[Message]) -> Iterator[Message]:
 
 @_repair
 def alternating(messages: list[Message]) -> Iterator[Message]:
-    """Messages in a row from the user, or from the assistant, become one."""
+    """Join consecutive messages that have the same role, except tool results."""
     for role, run in groupby(messages, lambda message: message["role"]):
         alike = list(run)
         yield from alike if role == "tool" else [_joined(alike)]
@@ -120,7 +120,7 @@ _ORDER = (
     text_before_calls,
     text_with_results,
 )
-# For a conversation that is refused in a way that learning didn't foresee.
+# The fallback for a conversation that the template rejects despite the learned repairs.
 SAFE = one_system_message, user_first, user_with_results, alternating
 
 

@@ -1,4 +1,4 @@
-"""Write calls in a dialect, where its template doesn't."""
+"""Write earlier tool calls into a prompt, for templates that don't do so themselves."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -1,8 +1,8 @@
-"""The guard vetoes text by what the answer already holds, which no grammar can do.
+"""The guard rejects text because of what was written earlier, which a grammar can't do.
 
-It keeps an object from naming a property twice, and a `uniqueItems` array from repeating an item.
+It keeps an object from having a key twice, and a `uniqueItems` array from repeating an item.
 `parser` follows the text through the grammar's rules, so it works in any notation. `search` looks
-ahead, so that the guard never lets in a text that could only end in a repeat.
+ahead, so that the guard also rejects a text that could only be finished as a repeat.
 """
 
 import codecs
@@ -15,19 +15,22 @@ from gramway.constraints.tries import common_start
 
 
 class Guard(NamedTuple):
-    """One place in an answer. It never changes: `after` gives the guard for the next place."""
+    """The guard at one position in an answer. It is immutable: `after` returns the next one."""
 
     parser: Parser
     state: State
-    partial: bytes = b""  # The first bytes of a character.
-    safe: str = ""  # A text that is known to lead into no dead end from here.
+    partial: bytes = b""  # The bytes read so far of an unfinished UTF-8 character.
+    safe: str = ""  # A continuation known to avoid a repeat. Following it needs no new search.
 
     @staticmethod
     def start(parser: Parser) -> "Guard":
         return Guard(parser, parser.start())
 
     def after(self, piece: bytes, token: int | None = None) -> "Guard | None":
-        """None if it vetoes the piece. With its `token`, a piece may also be a token terminal."""
+        """The guard after `piece`, or None if the piece is not allowed here.
+
+        Pass the piece's `token` so that it can also match a terminal that names token ids.
+        """
         try:
             data = self.partial + piece
             text, used = codecs.utf_8_decode(data, "strict", False)
@@ -45,7 +48,10 @@ class Guard(NamedTuple):
         return self.state.complete and not self.partial
 
     def forced_text(self) -> str:
-        """The text that must come next. The grammar alone knows less: it allows repeats."""
+        """The text that must come next.
+
+        It can be longer than the grammar's, which allows repeats.
+        """
         state = self.state
         while not state.complete and not self.partial:
             if not (text := common_start([thread.fixed_text() for thread in state.threads])):

@@ -1,7 +1,8 @@
 """Follow a text through a grammar's rules, and remember what each object and array holds.
 
-The text may fit the grammar in several ways, as in an `anyOf`. Each way is a thread, with a memory
-of its own. Threads that enter one rule at one place share that work, as in Earley's algorithm.
+The text may fit the grammar in several ways, as in an `anyOf`. Each way is a `Thread` (a parser's
+thread, not the operating system's), with its own memory. Threads that enter the same rule at the
+same position share that work, as in Earley's algorithm.
 """
 
 from collections.abc import Hashable, Iterable, Mapping
@@ -56,7 +57,7 @@ class Link:
 class Call:
     """A rule that was entered at one place in the text."""
 
-    at_risk: bool  # Whether it is within an item that could still turn out to be a repeat.
+    at_risk: bool  # True inside a `uniqueItems` item that could still turn out to be a repeat.
     callers: list[tuple[Link | None, "Call"]] = field(default_factory=list)
 
 
@@ -69,7 +70,7 @@ class Thread(NamedTuple):
     call: Call
 
     def fixed_text(self) -> str:
-        """What it must read next, if it has no choice."""
+        """The text that this thread must read next, or "" if it has a choice."""
         atom = self.link.atom
         if isinstance(atom, CharSet) and atom.size() == 1:
             return chr(atom[0])
@@ -78,7 +79,7 @@ class Thread(NamedTuple):
 
 class State(NamedTuple):
     text: str
-    threads: list[Thread]  # Those that would end soonest come first.
+    threads: list[Thread]  # Those that could finish soonest come first.
     complete: bool
 
 
@@ -87,7 +88,7 @@ _Place = tuple[Link | None, Memory, Call]
 
 @dataclass(eq=False)
 class Parser:
-    """Any thread may call its methods."""
+    """A grammar, ready to follow texts. Its methods are thread-safe."""
 
     root: Ref
     rules: Mapping[int, Rule]  # Each has its shortest alternative first.
@@ -124,7 +125,10 @@ class Parser:
         return State(whole, state.threads + other.threads, state.complete or other.complete)
 
     def past(self, threads: Iterable[Thread], text: str) -> State:
-        """The state in which these threads have read their terminals, and `text` is all so far."""
+        """The state after each of these threads reads its terminal.
+
+        `text` is the whole text then.
+        """
         return self._spread(
             text, [(link.rest, memory, call) for link, _, memory, call in threads], []
         )
@@ -148,7 +152,7 @@ class Parser:
         return self._spread(text, moved, waiting) if moved else State(text, waiting, False)
 
     def _spread(self, text: str, places: list[_Place], waiting: list[Thread]) -> State:
-        """Go on from some places, into and out of rules, until each thread is at a terminal."""
+        """Advance from `places`, into and out of rules, until each thread is at a terminal."""
         threads, complete, seen = [], False, set()
         calls: dict[tuple[Ref | Repeat, Memory, bool], Call] = {}
         ended: set[tuple[Call, Memory]] = set()
@@ -170,7 +174,8 @@ class Parser:
                     rest, memory = Link(_EndScope(memory), rest), _EMPTY
                 elif duty:
                     rest, at_risk = Link(_EndItem(duty, len(text)), rest), at_risk or bool(memory)
-                if rest is None:  # A rule that comes last returns straight to its caller's caller.
+                # A tail call: the inner rule returns straight to this rule's caller.
+                if rest is None:
                     inner = call
                 elif (key := (atom, memory, at_risk)) in calls:
                     calls[key].callers.append((rest, call))
@@ -192,7 +197,7 @@ class Parser:
         return State(text, threads + waiting, complete)
 
     def _alternatives(self, key: Ref | Repeat) -> list[Link | None]:
-        """The last comes first, for a stack."""
+        """A rule's alternatives in reverse order, ready to be pushed on a stack."""
         if (links := self._links.get(key)) is None:
             rule = self._unrolled(key) if isinstance(key, Repeat) else self.rules[key]
             links = self._links.setdefault(key, [_linked(way) for way in reversed(rule)])
@@ -200,14 +205,15 @@ class Parser:
 
     def _unrolled(self, repeat: Repeat) -> Rule:
         item, least, most = repeat.item, repeat.least, repeat.most
-        if item in self.may_be_empty:  # Counting would never end, so that is left to the grammar.
+        # Counting empty items would never end, so the count is left to XGrammar.
+        if item in self.may_be_empty:
             least, most = 0, None if most else most
         again: Rule = [(item, Repeat(item, max(least - 1, 0), reduced(most)))]
         return [()] * (not least) + again * (most != 0)
 
 
 def value_of(duty: UniqueItem, text: str) -> Hashable:
-    """Two items give equal results if they are equal as JSON values."""
+    """An item's value, in a form that is equal for two items if they are equal as JSON."""
     return _hashable(_read_json(duty.as_json(text.removeprefix(duty.comma))))
 
 
@@ -216,7 +222,8 @@ def _hashable(value: Any) -> Hashable:
         return frozenset([(name, _hashable(inner)) for name, inner in value.items()])
     if isinstance(value, list):
         return tuple(map(_hashable, value))
-    if isinstance(value, Decimal):  # Most callers read it as a double, so those must differ too.
+    # Most clients read a decimal as a double, so items must differ as doubles.
+    if isinstance(value, Decimal):
         return int(value) if value == int(value) else float(value)
     return (bool, value) if isinstance(value, bool) else value  # In Python, True equals 1.
 

@@ -1,4 +1,4 @@
-"""Try out the texts that could come next, the shortest ways first."""
+"""Look ahead for a way to finish an array's item without repeating an earlier one."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -7,14 +7,17 @@ from gramway.constraints.charset import CharSet
 from gramway.constraints.grammar import Grammar, Ref, Tokens, UniqueItem, prune, reachable
 from gramway.constraints.guard.parser import Parser, State, Thread, value_of
 
-# With so many characters to choose from, as in free text, an item can always be a new one.
+# Where more characters than this are allowed, as in free text, an item can always be made new.
 PLENTY = 100_000
 # A search gives up after this many steps, and some more for each character of the earlier items.
 STEPS, STEPS_PER_CHARACTER = 20_000, 20
 
 
 def way_out(parser: Parser, state: State, first: CharSet | None) -> str | None:
-    """A text after which no item is at risk of being a repeat. It starts with one of `first`."""
+    """Find a continuation after which no item can be a repeat, or None if the search fails.
+
+    If `first` is given, the continuation must start with one of its characters.
+    """
     if first is None and _is_safe(state):
         return ""
     steps = STEPS + STEPS_PER_CHARACTER * len(state.text)
@@ -25,7 +28,10 @@ def way_out(parser: Parser, state: State, first: CharSet | None) -> str | None:
 
 
 def has_values(grammar: Grammar, rule: Ref, item: UniqueItem, count: int) -> bool | None:
-    """Whether a finished rule can be written as so many different values. None if it can't tell."""
+    """Whether a built rule matches at least `count` different values.
+
+    None if the search gives up.
+    """
     parser = Parser.of(prune(reachable(grammar.rules, rule)), rule, grammar.duties)
     values, futures = set(), _futures(parser, parser.start(at_risk=True), None)
     for state in islice(futures, STEPS):

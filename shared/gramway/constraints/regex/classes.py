@@ -1,4 +1,4 @@
-"""The named sets of characters, asked of an ECMA-262 engine so that no table is kept here."""
+"""Named character classes. Unicode's come from an ECMA-262 engine, so no tables live here."""
 
 from functools import cache, lru_cache
 
@@ -23,7 +23,7 @@ def unicode_property(name: str) -> CharSet:
 
 @lru_cache(maxsize=1024)
 def any_case(chars: CharSet) -> CharSet:
-    """The set, with every character that differs from one of its own only by case."""
+    """The set, plus the other cases of its characters."""
     members = "".join(f"\\u{{{a:x}}}-\\u{{{b:x}}}" for a, b in (chars & _cased_set()).ranges())
     text, encoded = _cased()
     found = regress.Regex(f"[{members}]", "iu").find_iter(text) or []
@@ -45,6 +45,6 @@ def _cased_set() -> CharSet:
 
 
 def _spelled(chars: CharSet) -> tuple[str, bytes]:
-    """The characters as text, and as the UTF-8 in which the engine gives its offsets."""
+    """The characters as a string, and as UTF-8, since the engine's offsets count bytes."""
     text = "".join("".join(map(chr, range(a, b + 1))) for a, b in chars.ranges())
     return text, text.encode()

@@ -1,7 +1,9 @@
 """Turn a pattern's tree into an automaton, lookaheads included.
 
-This is the subset construction, where each thread also carries the lookaheads that it has passed.
-Each of those is a state of its own, stepped alongside until it matches or fails.
+This is the subset construction. A *place* is a state of the nondeterministic automaton. A *thread*
+is a place, with the lookaheads that were passed on the way there and are still undecided. Each such
+lookahead is a set of threads of its own, which is stepped along with the main pattern until it
+matches or fails.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,14 +16,14 @@ from gramway.constraints.regex.syntax import Ahead, Behind, Concat, Counted, Eit
 
 MAX_STEPS = 500_000
 
-Promises = frozenset[tuple["Threads", bool]]  # Open lookaheads, and whether each is negated.
-Thread = tuple[int, Promises]
+Lookaheads = frozenset[tuple["Threads", bool]]  # Undecided lookaheads, and whether each is negated.
+Thread = tuple[int, Lookaheads]
 Threads = frozenset[Thread]
 
 _DONE = 0  # The place after the pattern, from which any text may follow.
-_NO_PROMISES: Promises = frozenset()
-_MATCHED: Threads = frozenset({(_DONE, _NO_PROMISES)})
-_NOWHERE = -1  # The "character" before the first.
+_NO_LOOKAHEADS: Lookaheads = frozenset()
+_MATCHED: Threads = frozenset({(_DONE, _NO_LOOKAHEADS)})
+_NOWHERE = -1  # Stands for the previous character at the start of the text.
 
 
 @dataclass
@@ -36,7 +38,7 @@ class _Place:
 def determinise(tree: Node) -> Automaton:
     """The texts that begin with a match of `tree`."""
     machine = _Machine()
-    start = machine.close([(machine.add(tree, _DONE), _NO_PROMISES)], _NOWHERE)
+    start = machine.close([(machine.add(tree, _DONE), _NO_LOOKAHEADS)], _NOWHERE)
     blocks = machine.alphabet()
     return explore(
         start,
@@ -49,7 +51,8 @@ class _Machine:
     def __init__(self) -> None:
         self.places = [_Place(OneOf(ANY), [_DONE])]
         self.steps = 0
-        self.behind: set[CharSet] = set()  # All that closing asks of the character before.
+        # The sets that lookbehinds test the previous character against.
+        self.behind: set[CharSet] = set()
         self.closed: dict[tuple[Threads, tuple[bool, ...]], Threads] = {}
 
     def add(self, node: Node, then: int) -> int:
@@ -100,18 +103,18 @@ class _Machine:
         return self.closed[key]
 
     def advance(self, state: Threads, point: int) -> Iterator[Thread]:
-        for at, promises in state:
+        for at, lookaheads in state:
             place = self.places[at]
             if isinstance(place.test, OneOf) and place.test.chars.has(point):
-                kept = _settle((self.step(inner, point), negated) for inner, negated in promises)
+                kept = _settle((self.step(inner, point), negated) for inner, negated in lookaheads)
                 if kept is not None:
                     yield place.then[0], kept
 
     def close(self, threads: Iterable[Thread], before: int) -> Threads:
-        """Move threads on until each waits for a character."""
+        """The epsilon closure: advance each thread until it needs a character."""
         todo, seen, waiting = list(threads), set(), []
         while todo:
-            at, promises = thread = todo.pop()
+            at, lookaheads = thread = todo.pop()
             if thread in seen:
                 continue
             seen.add(thread)
@@ -120,17 +123,17 @@ class _Machine:
             if isinstance(place.test, OneOf):
                 waiting.append(thread)
             elif isinstance(place.test, Ahead):
-                inner = self.close([(place.inner, _NO_PROMISES)], before)
+                inner = self.close([(place.inner, _NO_LOOKAHEADS)], before)
                 if (added := _settle([(inner, place.test.negated)])) is not None:
-                    todo.append((place.then[0], promises | added))
+                    todo.append((place.then[0], lookaheads | added))
             elif place.test is None or place.test.chars.has(before) != place.test.negated:
-                todo += ((then, promises) for then in place.then)
-        return _MATCHED if (_DONE, _NO_PROMISES) in seen else frozenset(waiting)
+                todo += ((then, lookaheads) for then in place.then)
+        return _MATCHED if (_DONE, _NO_LOOKAHEADS) in seen else frozenset(waiting)
 
     def accepts(self, state: Threads) -> bool:
         return any(
-            at == _DONE and all(self.accepts(inner) != negated for inner, negated in promises)
-            for at, promises in state
+            at == _DONE and all(self.accepts(inner) != negated for inner, negated in lookaheads)
+            for at, lookaheads in state
         )
 
     def spend(self, steps: int) -> None:
@@ -139,12 +142,12 @@ class _Machine:
             raise TooLargeError("the pattern's automaton is too large to build")
 
 
-def _settle(promises: Iterable[tuple[Threads, bool]]) -> Promises | None:
-    """The promises still open, or None if one is broken."""
+def _settle(lookaheads: Iterable[tuple[Threads, bool]]) -> Lookaheads | None:
+    """The lookaheads that are still undecided, or None if one has failed."""
     kept = []
-    for state, negated in promises:
+    for state, negated in lookaheads:
         if state and state != _MATCHED:
             kept.append((state, negated))
         elif bool(state) == negated:
             return None
-    return frozenset(kept) if kept else _NO_PROMISES
+    return frozenset(kept) if kept else _NO_LOOKAHEADS

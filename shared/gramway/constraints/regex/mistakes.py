@@ -1,4 +1,4 @@
-"""Say where a pattern goes wrong, and why one that can be read matches nothing."""
+"""Say where a pattern's syntax is wrong, or why a valid pattern matches nothing."""
 
 import re
 from bisect import bisect_left
@@ -17,8 +17,8 @@ _SLASHED = re.compile(r"\s*/.*/[a-z]*\s*", re.DOTALL)
 def position(pattern: str, read: Callable[[str], object]) -> str:
     """Where `read` first fails on a pattern, as in "at character 2, 'z-a'".
 
-    The engine gives no position. So this looks for the shortest beginning of the pattern that
-    fails in the same way, once its brackets are closed.
+    The regex engine's errors have no position. So this searches for the shortest prefix of the
+    pattern that fails with the same error, once its open brackets are closed.
     """
 
     def failure(text: str) -> str | None:
@@ -54,8 +54,10 @@ def why_empty(pattern: str) -> str:
 
 
 def _pieces(pattern: str) -> tuple[list[tuple[re.Match[str], int, bool]], list[re.Match[str]]]:
-    """Each piece, with how many groups are open after it and whether a class is. Then the
-    brackets that are never closed."""
+    """Split a pattern into its pieces, and also return the brackets that are never closed.
+
+    Each piece comes with the number of groups open after it, and whether a class is open.
+    """
     pieces, at, in_class = [], 0, False
     opened: list[re.Match[str]] = []
     while piece := (_MEMBER if in_class else _PIECE).match(pattern, at):

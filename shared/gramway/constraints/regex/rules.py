@@ -1,7 +1,7 @@
 """Lower a pattern's tree straight to rules, for when its automaton would be too large.
 
-Rules count without unrolling and need not be deterministic, but they can't look around, meet
-another pattern or be negated.
+Rules can count without unrolling and need not be deterministic. But they can't express lookarounds,
+be intersected with another pattern, or be negated.
 """
 
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _ANYTHING = Counted(OneOf(ANY), 0, None)
 
 
 def lower(pattern: str, writer: Writer, *, whole: bool) -> Rule:
-    """Raises UnmaskableError if the pattern looks around, other than by its outer anchors."""
+    """Raises UnmaskableError on a lookaround or an anchor, except a leading ^ or a final $."""
     group, character = writer.grammar.group, cache(partial(_character, writer))
 
     def sequence(node: Node) -> Sequence:
@@ -44,7 +44,7 @@ def lower(pattern: str, writer: Writer, *, whole: bool) -> Rule:
 
 
 def _character(writer: Writer, chars: CharSet) -> Atom:
-    """As plain text where it can be, so that a list of words becomes a trie."""
+    """A single character becomes a literal, so that `tries` can factor a list of words."""
     spellings = writer.spell(chars)
     if spellings == [(chars,)] and len(chars) == 2 and chars[1] == chars[0] + 1:
         return chr(chars[0])

@@ -1,4 +1,4 @@
-"""Bring a pattern, as people write it, to ECMA-262's strict Unicode syntax."""
+"""Rewrite a pattern, as people write it, in ECMA-262's strict Unicode syntax."""
 
 import re
 from contextlib import suppress
@@ -14,9 +14,9 @@ _OUTSIDE = re.compile(
 )
 _SET = r"\\[dDwWsS]|\\[pP]\{[^{}]*\}"
 _INSIDE = re.compile(rf"(?P<set>-?(?:{_SET})-?)|{_ESCAPE}", re.DOTALL)
-_AMBIGUOUS = re.compile(r"\[\^?\]|\[.*\[:\w+:\]")  # Other dialects read on past this ].
+_AMBIGUOUS = re.compile(r"\[\^?\]|\[.*\[:\w+:\]")  # Other dialects don't end the class at this ].
 _FLAGS = re.compile(r"\(\?([ims]+)\)")
-_LOOSE = re.compile(r"\\[dws]-|-\\[dws]|\[\^\]|\{(?!\d)")  # What Rust's dialect may refuse.
+_LOOSE = re.compile(r"\\[dws]-|-\\[dws]|\[\^\]|\{(?!\d)")  # What Rust's regex syntax may refuse.
 _BORROWED = {r"\A": "(?<![^])", r"\Z": "(?![^])", r"\z": "(?![^])", "(?P<": "(?<"}
 
 
@@ -31,16 +31,16 @@ def respell(pattern: str) -> str:
 
 
 def portable(pattern: str) -> str:
-    """The pattern, spelled so that the validator's own engine reads it too."""
+    """Respell a pattern for the JSON Schema validator, whose engine uses Rust's syntax."""
     if _LOOSE.search(pattern):
-        with suppress(ValueError):  # The validator then refuses it, with its place.
+        with suppress(ValueError):  # Leave it for the validator to refuse, which says where it is.
             return respell(pattern).replace("[^]", r"[\s\S]")
     return pattern
 
 
 @lru_cache(maxsize=512)
 def engine(pattern: str) -> regress.Regex:
-    """The pattern in an independent ECMA-262 engine. Raises ValueError on bad syntax."""
+    """Compile a pattern with regress, an ECMA-262 engine. Raises ValueError on bad syntax."""
     try:
         return _compiled(pattern)
     except ValueError as error:

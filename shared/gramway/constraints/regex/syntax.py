@@ -41,7 +41,7 @@ class Ahead:
 
 @dataclass(frozen=True)
 class Behind:
-    """A look at the one character before this place."""
+    """A lookbehind of one character, which is the only kind supported."""
 
     chars: CharSet
     negated: bool
@@ -54,9 +54,8 @@ END = Ahead(OneOf(ANY), negated=True)
 
 _GROUP = re.compile(r"\((?:\?(?:(<?[=!])|<[^>]*>|([ims]*)-?([ims]*):))?")
 _QUANTIFIER = re.compile(r"(?:([*+?])|\{(\d+)(,?)(\d*)\})\??")
-_PLAIN = re.compile(
-    r"(?:[^\\^$.*+?()\[\]{}|\ud800-\udfff](?![*+?{]))+"
-)  # Each stands for itself, once.
+# A run of literal characters, none of which has a quantifier.
+_PLAIN = re.compile(r"(?:[^\\^$.*+?()\[\]{}|\ud800-\udfff](?![*+?{]))+")
 _ANCHOR = re.compile(r"[$^]|\\[bB]")
 _CHARACTER = re.compile(
     r"\\(?:u(?P<high>[dD][89abAB]\w\w)\\u(?P<low>[dD][c-fC-F]\w\w)"

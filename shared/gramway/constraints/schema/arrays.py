@@ -29,14 +29,17 @@ MAX_STEPS = 6_000  # Enough for every order of ten different items.
 
 
 class _Progress(NamedTuple):
-    """All that the rest of an array depends on."""
+    """How far an array has got, which is all that the rest of it depends on."""
 
     length: int
+    # For each of the shape's tallies, the items so far that count toward it.
     counts: tuple[int, ...]
-    used: frozenset[tuple[str, object]]
+    used: frozenset[tuple[str, object]]  # The constants already used, each with its kind.
 
 
-_Steps = dict[_Progress, list[tuple[Term | Sequence, _Progress]]]  # A sequence is a constant.
+# From each state, the items that may come next, with the states that they lead to. An item is a
+# term, or else the text of a constant.
+_Steps = dict[_Progress, list[tuple[Term | Sequence, _Progress]]]
 
 
 class Arrays:
@@ -63,14 +66,15 @@ class Arrays:
                     return [(self._grammar.guarded(Scope(), rest),)]
             return [(self._unguarded(shape),)]
 
-        # Late, so that the items' rules are there to be counted.
+        # The body is late, so that the items' rules are built and their values can be counted.
         return [(self._opening, self._grammar.rule((self, shape), body, late=True))]
 
     def _needs(self, shape: Array) -> list[tuple[Ref, int]] | None:
-        """Rules for items, each with how many different values it must have.
+        """For a `uniqueItems` array: items' rules, and how many different values each must match.
 
-        The guard looks only to the end of an item. With these, no choice of one item leaves a
-        later one without a value. None if counting can't show that.
+        The guard looks ahead only to the end of the current item. If these counts are met, no
+        choice of one item can leave a later one without a value. Returns None if counting can't
+        prove that.
         """
         needs = [(shape.item(i), i + 1) for i in range(min(shape.least, len(shape.prefix)))]
         needs += [(shape.rest, shape.least)] * (shape.least > len(shape.prefix))
@@ -81,7 +85,7 @@ class Arrays:
         return [(self._values.of(term), count) for term, count in needs if count > 1]
 
     def _unguarded(self, shape: Array) -> Ref:
-        """What follows the opening bracket, as far as a grammar alone can hold it."""
+        """What follows the opening bracket, enforced as far as is possible without the guard."""
         if not shape.unique and not shape.tallies:
             return self._plain(shape, 0)
         if steps := self._explore(shape, listing=bool(shape.unique)):
@@ -100,6 +104,8 @@ class Arrays:
         return (self._grammar.guarded(UniqueItem(comma, self._values.as_json), comma, item),)
 
     def _plain(self, shape: Array, length: int) -> Ref:
+        """The rest of an array after `length` items, where only the count of items matters."""
+
         def body() -> Iterator[Sequence]:
             if length >= shape.least:
                 yield (self._closing,)
@@ -116,6 +122,7 @@ class Arrays:
         return self._grammar.rule((self, shape, length), body)
 
     def _remembering(self, shape: Array, steps: _Steps, at: _Progress | None = None) -> Ref:
+        """The rest of an array from the state `at`, with one rule for each state in `steps`."""
         at = at or next(iter(steps))
 
         def body() -> Iterator[Sequence]:
@@ -132,9 +139,9 @@ class Arrays:
         return self._grammar.rule((self, shape, at), body)
 
     def _explore(self, shape: Array, *, listing: bool) -> _Steps | None:
-        """Every way through the array, or None if there are too many.
+        """All the states of the array and the steps between them, or None if there are too many.
 
-        With `listing`, each item is a constant that has not been used.
+        With `listing`, uniqueness is built into the states: each step is an unused constant.
         """
         guarded = bool(shape.unique) and not listing
         start = _Progress(0, (0,) * len(shape.tallies), frozenset())
@@ -182,11 +189,12 @@ def _listed(shape: Shape) -> Shape:
 
 
 def _ways(tally: Tally, count: int, index: int, guarded: bool) -> list[tuple[Term, int]]:
-    """What the next item may be as to one tally, and the count after it."""
+    """The next item's options for one tally: the term that it satisfies, and the count after it."""
     if index < tally.start or (tally.most is None and count >= tally.least):
         return [(TRUE, count)]
     if tally.most is None and not guarded:
-        # An item that could count need not, so no complement is needed. A guard would use it up.
+        # With no maximum, an item that matches may go uncounted, which avoids negating the term.
+        # But not under a guard, since such an item would use up a value that is needed later.
         return [(tally.term, count + 1), (TRUE, count)]
     has_room = within(count + 1, 0, tally.most)
     return [(negate(tally.term), count)] + [(tally.term, count + 1)] * has_room

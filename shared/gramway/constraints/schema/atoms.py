@@ -1,4 +1,7 @@
-"""Each kind of assertion as an atom: what satisfies it, beside what breaks it."""
+"""Build the atom for each kind of keyword: the shapes that satisfy it, and those that break it.
+
+`at` is always the keyword's JSON pointer.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -34,7 +37,7 @@ _KINDS = {str: "string", bool: "boolean", int: "number", Decimal: "number", type
 
 @cache
 def types(*names: str) -> Atom:
-    """The same atom for the same names, so that schemas which say no more share one rule."""
+    """Cached, so that schemas that give only the same types share one rule."""
     holds = [shape for kind, shape in WHOLE_KINDS.items() if kind in names]
     fails = [shape for kind, shape in WHOLE_KINDS.items() if kind not in names]
     if "integer" in names and "number" not in names:
@@ -153,7 +156,7 @@ def every_member(at: str, names: Term, value: Term) -> Atom:
 def _counting(
     at: str, shape: Callable[[int, int | None], Shape], least: int, most: int | None
 ) -> Atom:
-    """A count within a range, which one below or above that range breaks."""
+    """An atom for a count within a range. A count below or above the range breaks it."""
     holds = shape(least, most)
     fails = [shape(0, least - 1)] if least else []
     if most is not None:

@@ -1,4 +1,4 @@
-"""Keywords that OpenAPI, draft 3 and Gemini have, put in the standard's words."""
+"""Translate keywords from OpenAPI, draft 3 and Gemini into standard JSON Schema."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from gramway.constraints.schema.tree import HOLDERS, reachable, referred, steps
 
 TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
 
-# Beside `type` and the constants, these are the only keywords that null can break.
+# Apart from `type`, `enum` and `const`, only these keywords can reject null.
 _LOGIC = (
     *("$ref", "$dynamicRef", "$recursiveRef"),
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
@@ -15,7 +15,7 @@ _LOGIC = (
 
 
 def translate(schema: dict[str, Any], *, may_be_draft_3: bool) -> None:
-    """Respell one schema's own keywords."""
+    """Translate one schema's keywords in place, but not its subschemas'."""
     if schema.get("x-nullable") is True:
         schema["nullable"] = True
     if "type" in schema and schema["type"] not in TYPES:
@@ -52,9 +52,11 @@ def is_nullable(schema: Any) -> bool:
 
 
 def spell_out_nullable(root: Any, draft: int) -> bool:
-    """Rewrite each `nullable: true` for a validator that lacks it. Returns whether there was one.
+    """Rewrite each `nullable: true` in standard keywords, and return whether there were any.
 
-    This moves keywords, so the mask, whose pointers must be the caller's, reads `nullable` itself.
+    This is for the validator, which doesn't know `nullable`. The rewrite moves keywords and so
+    changes their pointers. `normalise` must report the caller's pointers, so it reads `nullable`
+    itself.
     """
     schemas = list(reachable(root))
     if not (nullable := [*filter(is_nullable, schemas)]):
@@ -63,7 +65,8 @@ def spell_out_nullable(root: Any, draft: int) -> bool:
     for schema, ref in refs:
         schema["$ref"] = ref
     for schema in nullable:
-        if "$ref" in schema and draft < 2019:  # Its siblings were ignored, and must stay so.
+        # Old drafts ignore the keywords beside a $ref. Moving the $ref would revive them.
+        if "$ref" in schema and draft < 2019:
             for keyword in schema.keys() - {"$ref", *HOLDERS}:
                 del schema[keyword]
         _admit_null(schema)
@@ -80,7 +83,7 @@ def _admit_null(schema: dict[str, Any]) -> None:
 
 
 def _moved(root: Any, ref: str) -> str:
-    """A reference, as it must be written once `_admit_null` has moved what it leads through."""
+    """Update a reference whose path goes through a keyword that `_admit_null` will move."""
     pointer, value = "#", root
     for step, written in zip(steps(ref, quoted=True), ref.split("/")[1:], strict=False):
         if is_nullable(value) and step in _LOGIC:

@@ -1,4 +1,4 @@
-"""Find the few keywords that leave a schema with no value."""
+"""Find a minimal set of keywords that makes a schema impossible to satisfy."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,7 +38,8 @@ def contradiction(source: bytes, limits: ConstraintLimits, given: Term, place: s
         root, search = Node.root(Document(source, limits)), _Search()
         if search.is_empty(root, given):
             return search.cause(root, given)
-        match along(root.schema, steps(place))[-1]:  # The solver doesn't count values.
+        # The solver doesn't count distinct values, so it misses this contradiction.
+        match along(root.schema, steps(place))[-1]:
             case {"uniqueItems": True, "minItems": least}:
                 reason = f"uniqueItems and minItems need {least} different items"
                 keywords = (child(place, "uniqueItems"),)
@@ -67,7 +68,7 @@ class _Search:
         return _undeclared(core) or _described(core, node, is_tool=given is not TRUE)
 
     def _core(self, nodes: list[Node], given: Term) -> list[_Keyword]:
-        """Keywords that allow nothing together, and would if any one were left out."""
+        """Keywords that together allow no value, but would allow one if any were removed."""
         core = [
             _Keyword(node, name, all_of(*terms))
             for node in nodes
@@ -81,7 +82,7 @@ class _Search:
         return core
 
     def _needed(self, core: list[_Keyword]) -> Iterator[Node]:
-        """The schemas within these keywords that a value may be unable to avoid."""
+        """The subschemas of these keywords that every value may have to satisfy."""
         required = {name for each in core if each.name == "required" for name in each.value}
         for each in core:
             node, name = each.node, each.name
@@ -94,7 +95,7 @@ class _Search:
 
 
 def _undeclared(core: list[_Keyword]) -> Cause | None:
-    """A required name that the object has no room for, most often a misspelt one."""
+    """Explain a required name that the object doesn't allow, which is usually a misspelling."""
     closers = ("additionalProperties", "unevaluatedProperties")
     closing = next((each for each in core if each.name in closers and each.value is False), None)
     required = next((each for each in core if each.name == "required"), None)
@@ -115,7 +116,7 @@ def _undeclared(core: list[_Keyword]) -> Cause | None:
 
 
 def _described(core: list[_Keyword], node: Node, *, is_tool: bool) -> Cause:
-    # Where there is any other keyword, the type only says which kind of value it rules out.
+    # Blame `type` only if it is alone. Otherwise it only says which kind of value is affected.
     blamed = [each for each in core if each.name != "type"] or core
     pointers = tuple(each.node.at(each.name) for each in blamed)
     place = core[0].node.pointer if len({id(each.node) for each in core}) == 1 else node.pointer

@@ -1,4 +1,4 @@
-"""A schema as read: its exact numbers, its draft, its limits, and where each part of it stands."""
+"""A parsed schema: its JSON, its draft, and the pointer of each part. Size limits apply here."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -46,7 +46,8 @@ class Document:
         if not isinstance(found, dict | bool):
             raise invalid(pointer, "it refers to something that is not a schema")
         place = self._pointers.get(id(found))
-        if place and id(found) not in self._schemas:  # As under "components": not yet checked.
+        # A schema outside the standard keywords, as under "components", hasn't been checked yet.
+        if place and id(found) not in self._schemas:
             validator.check_syntax(found, self.draft, place)
             self._schemas.add(id(found))
         return found, target.resolver, place or pointer
@@ -73,7 +74,7 @@ class Document:
 
 
 def _locate(root: Any) -> Iterator[tuple[int, str]]:
-    """Each object's identity and pointer. Refuses a number too long to write out."""
+    """Yield each object's `id()` and pointer. Refuses a number too long to write out in full."""
     for value, pointer in located(root):
         if isinstance(value, dict):
             yield id(value), pointer

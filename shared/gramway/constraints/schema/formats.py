@@ -1,7 +1,8 @@
 """The standard string formats, as patterns.
 
-The mask writes a format's usual forms, each of which the validator accepts. To write a string that
-lacks a format, it stays outside `outline`, which every string of that format fits.
+The model may write a format's usual `forms`, all of which the validator accepts. `outline` is a
+looser pattern that every string of the format matches. It serves `not`: a string that doesn't match
+it certainly lacks the format.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ from dataclasses import dataclass
 class Format:
     forms: tuple[str, ...]  # Whole-text patterns. Under a `maxLength`, only the first is used.
     outline: str = "[^]*"
-    longest: int | None = None  # A length that keeps the first form within the format's limits.
+    # A limit on the first form's length, which keeps it within the format's own.
+    longest: int | None = None
 
 
 _HEX = "[0-9A-Fa-f]"
@@ -42,7 +44,7 @@ def _ipv6() -> str:
     return f"(?:{'|'.join(forms)})"
 
 
-# No two hyphens in a row: in some places they announce an international name, which must decode.
+# No two hyphens in a row, since they can mark a Punycode name (xn--), which must be valid.
 _LABEL = "[A-Za-z0-9]+(?:-[A-Za-z0-9]+)*"
 _HOST = rf"{_LABEL}(?:\.{_LABEL})*"
 _LONG_HOST = rf"(?=[^.]{{1,63}}\.){_LABEL}\.(?=.{{1,63}}$){_HOST}"

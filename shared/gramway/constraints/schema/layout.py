@@ -1,8 +1,8 @@
-"""Lower an object's layout.
+"""Lower an object's *layout*: its members (key and value), and the order they may come in.
 
-Required members come in their order. An optional one may come at its place in that order or at any
-later one, and the guard keeps it from coming twice. Names of the model's choosing come after the
-required members.
+Required members come in the order listed. An optional member may come at its place in that order or
+at any later one, and the guard keeps it from coming twice. Members whose names the model chooses
+come after the required ones.
 """
 
 from bisect import bisect_left
@@ -23,11 +23,11 @@ from gramway.constraints.grammar import (
 )
 from gramway.constraints.text import within
 
-FLAT = 4  # How many blocks of optional members make the next larger one.
+FLAT = 4  # Optional members are grouped into nested blocks, with this many in each. See `_blocks`.
 
 
 class Member(NamedTuple):
-    key: Atom  # As it is written, up to the value.
+    key: Atom  # The key as it is written, with its colon.
     value: Ref
     required: bool
 
@@ -43,7 +43,7 @@ class Layout:
 
     @property
     def guarded(self) -> bool:
-        """Whether an optional member can be passed over, and so come late."""
+        """Whether the guard is needed: an optional member could be skipped and written later."""
         followed = self.members if self.other is not None else self.members[:-1]
         return not all(member.required for member in followed)
 
@@ -54,8 +54,9 @@ class Layout:
 def lower(layouts: list[Layout], grammar: Grammar) -> list[Ref]:
     """The rules for what follows the opening brace, for all the objects that one value may be.
 
-    A trie can't look into the guard's scope. So a scope starts only at the first optional member,
-    and the objects that begin with one share a scope.
+    `tries` can't factor out a prefix from inside a guard's `Scope`. So a scope starts as late as
+    possible, at the first optional member, and all the objects that begin with an optional member
+    share one.
     """
     rules: list[Ref] = []
     scoped: list[Ref] = []
@@ -76,7 +77,7 @@ class _Lowering:
             self.most = None
         if self.least <= sum(member.required for member in self.members):
             self.least = 0
-        # From each index, that of the first member which can't be skipped.
+        # For each index, the index of the next required member, or the end if there is none.
         self.stops = [len(self.members)]
         for index in reversed(range(len(self.members))):
             self.stops.append(index if self.members[index].required else self.stops[-1])
@@ -84,7 +85,7 @@ class _Lowering:
         self.optional = [i for i, member in enumerate(self.members) if not member.required]
 
     def onward(self, index: int, count: int, comma: str) -> Iterator[Sequence]:
-        """The ways on, when `count` members are written and those before `index` are passed."""
+        """What may come next, after `count` members, when the members before `index` are behind."""
         stop = self.stops[index]
         may_end = stop == len(self.members)
         if may_end and count >= self.least:
@@ -111,15 +112,16 @@ class _Lowering:
             yield (comma, self.grammar.group((self.other, more, self.closing)))
 
     def is_free(self, count: int) -> bool:
-        """Whether optional members may come in any order, after `count` members.
+        """Whether optional members may come in any order, once `count` members are written.
 
-        Until there are enough for the minimum, they keep their order. The grammar can't see which
-        are used up, so it would otherwise count on a repeat, and lead into a dead end.
+        They keep their order until `minProperties` is reached. The grammar can't see which are
+        used, so otherwise it could count on a repeat to reach the minimum, which the guard would
+        then refuse.
         """
         return self.guarded and count >= self.least
 
     def state(self, index: int, count: int) -> Ref:
-        """All that may follow one more member, when those before `index` are passed."""
+        """The rule for what follows the next member. `count` doesn't include that member."""
         after = count + 1 if self.most is not None else min(count + 1, self.least)
         index = self.stops[index] if self.is_free(after) else index
         return self.grammar.rule(
@@ -161,9 +163,9 @@ class _Lowering:
 
 
 def _blocks(start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Cover a range with aligned blocks of 1, 4, 16... members, which other ranges share.
+    """Cover a range with aligned blocks of 1, 4, 16... members, which other ranges can share.
 
-    A chain of "this member, or else the next" is as short, but makes XGrammar's work quadratic.
+    A chain of "this member, or else the next" would be as short, but takes XGrammar quadratic time.
     """
     while start < end:
         size = 1

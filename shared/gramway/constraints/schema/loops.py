@@ -7,7 +7,7 @@ from gramway.constraints.schema.node import Node
 
 
 class Loops:
-    """Looks at each schema of one document once."""
+    """Finds such loops in one document. It visits each schema only once."""
 
     def __init__(self) -> None:
         self._cleared: set[int] = set()
@@ -31,7 +31,7 @@ class Loops:
 
 
 def _same_value(node: Node, ref: str) -> Iterator[tuple[Node, str]]:
-    """The schemas that a schema applies to its own value, each with the last reference taken."""
+    """The subschemas that apply to the same value, each with the last `$ref` on the way to it."""
     keywords = node.keywords
     for keyword, value in keywords.items():
         match keyword:

@@ -1,4 +1,7 @@
-"""Take out of a schema the parts that keep it from being lowered, and as little else as can be."""
+"""Remove the parts of a schema that keep it from being lowered, and as little else as possible.
+
+This is for tools that aren't strict, where one bad keyword shouldn't fail the request.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -21,7 +24,7 @@ from gramway.constraints.schema.tree import (
 )
 from gramway.protocol import JsonSchema
 
-# Each round reads the whole schema again. Past either of these, all of it is given up.
+# Each round rereads the whole schema. Past either limit, it is replaced with "any object".
 MAX_ROUNDS = 64
 MAX_BYTES_READ = 1 << 20
 
@@ -60,13 +63,13 @@ class _Tree:
         self._renamed: set[int] = set()  # The schemas whose `oneOf` has become `anyOf`.
 
     def loosen(self, pointer: str) -> bool:
-        """Take out what is at a pointer, or else something around it. False if nothing is left."""
+        """Remove what is at a pointer, or else a part that encloses it. False if there is none."""
         path = steps(pointer) if pointer.startswith("#") else []
         values = along(self.root, path)
         del path[len(values) - 1 :]
         schemas = {id(schema) for schema in reachable(self.root)}
         for depth in reversed(range(len(values))):
-            # In `patternProperties`, the pointer to a name's schema stands for the name.
+            # A pointer into `patternProperties` blames the pattern, not the schema under it.
             is_pattern = depth == len(path) and path[-2:-1] == ["patternProperties"]
             if id(values[depth]) not in schemas or is_pattern:
                 continue
@@ -77,7 +80,7 @@ class _Tree:
         return False
 
     def _announce(self, pointers: Iterable[str]) -> None:
-        """Note pointers as the caller would write them."""
+        """Record what was removed, by its pointers in the caller's original schema."""
         for path in map(steps, pointers):
             for depth, value in enumerate(along(self.root, path)[: len(path)]):
                 if path[depth] == "anyOf" and id(value) in self._renamed:
@@ -85,7 +88,11 @@ class _Tree:
             self.loosened[child("#", *path)] = None
 
     def _keep_looser(self, changed: dict[str, Any]) -> None:
-        """Under `not`, `if` and `oneOf`, a part that allows more makes the whole allow less."""
+        """Remove any `not`, `if` or `oneOf` that uses a loosened schema.
+
+        Under those keywords, a part that allows more can make the whole allow less. A `oneOf`
+        becomes an `anyOf` if it can.
+        """
         users: dict[int, list[tuple[dict[str, Any], str]]] = defaultdict(list)
         for schema in reachable(self.root):
             for keyword, value in schema.items():
@@ -115,8 +122,10 @@ def _applied(root: Any, schema: dict[str, Any], keyword: str, value: Any) -> lis
 
 
 def _take_out(schema: dict[str, Any], path: list[str]) -> list[list[str]]:
-    """Take out what is at a path within one schema. Returns the paths of what went."""
-    if not path:  # No keyword is known to be at fault. The outline goes last.
+    """Remove what is at a path within one schema. Returns the paths of all that was removed."""
+    # No keyword is known to be at fault. Remove the details first, and `_OUTLINE` only if there are
+    # none.
+    if not path:
         rules = [keyword for keyword in schema if keyword not in _HARMLESS]
         rules = [keyword for keyword in rules if keyword not in _OUTLINE] or rules
         for keyword in rules:
@@ -141,7 +150,8 @@ def _take_out(schema: dict[str, Any], path: list[str]) -> list[list[str]]:
         value[step] = {}
         return [path[:2]]
     del schema[keyword]
-    # What the keyword would have covered must not fall to the keyword for the rest.
+    # What the removed keyword covered must not now be restricted by `additionalProperties` or the
+    # like.
     if keyword in ("properties", "patternProperties"):
         schema["additionalProperties"] = True
     if keyword == "prefixItems":

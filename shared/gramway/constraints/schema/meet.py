@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 def meet(a: Shape, b: Shape) -> Shape | None:
-    """None if it is plainly empty, and `a` itself if `b` plainly adds nothing."""
+    """Intersect two shapes. None if clearly empty, and `a` itself if `b` clearly adds nothing."""
     if a is b:
         return a
     both: Shape | None

@@ -1,4 +1,4 @@
-"""A schema in its place in a document, and the ways from it to other schemas."""
+"""A subschema with its pointer, and the ways to get from it to other subschemas."""
 
 from typing import Any
 
@@ -43,7 +43,7 @@ class Node:
         return Node(self._document, *found)
 
     def in_place(self) -> list["Node"]:
-        """This schema, then all that always apply to the same value."""
+        """This schema, then all that always apply to the same value, through `allOf` and `$ref`."""
         nodes, seen = [self], {id(self.schema)}
         for outer in nodes:
             inner = outer.listed("allOf")
@@ -57,7 +57,7 @@ class Node:
 
 
 def _keywords(schema: dict[str, Any] | bool, draft: int) -> dict[str, Any]:
-    """Those that count in this draft."""
+    """The schema's keywords, without those that this draft ignores."""
     if isinstance(schema, bool):
         return {}
     if "$ref" in schema and draft < 2019:

@@ -26,7 +26,7 @@ from gramway.constraints.schema.terms import (
 )
 from gramway.constraints.text import Text
 
-# With these, what counts as evaluated depends on the value.
+# With these keywords, which properties or items count as evaluated depends on the value.
 _CONDITIONAL = {
     "anyOf",
     "oneOf",
@@ -142,7 +142,8 @@ class Normaliser:
                 names = self._sub(node, keyword)
                 tests = names.parts if isinstance(names, Subschema) else []
                 yield _members(at, tests, negate(names), FALSE)
-                yield _members(at, tests, names, TRUE)  # It speaks of others, so it admits them.
+                # Giving rules for names implies that undeclared names are allowed.
+                yield _members(at, tests, names, TRUE)
             case "dependencies" | "dependentRequired" | "dependentSchemas":
                 for name, needs in value.items():
                     place = node.at(keyword, name)
@@ -187,7 +188,7 @@ def _conditional(at: str, condition: Term, then: Term, otherwise: Term) -> Term:
 
 
 def _other_members(nodes: list[Node], at: str, value: Term) -> Term:
-    """`value` for the members that these schemas' properties and patterns leave."""
+    """Apply `value` to the members that these schemas' `properties` and patterns don't cover."""
     names = [name for node in nodes for name in node.keywords.get("properties", ())]
     patterns = [
         _pattern(node.at("patternProperties", pattern), pattern)
@@ -199,7 +200,10 @@ def _other_members(nodes: list[Node], at: str, value: Term) -> Term:
 
 
 def _members(at: str, tests: list[Term], names: Term, value: Term) -> Term:
-    """Names can be sorted only by tests that can also be negated."""
+    """Apply `value` to the members whose names satisfy `names`.
+
+    This needs every one of `tests` to be negatable. Otherwise the keyword is left unmasked.
+    """
     if any(isinstance(t, Unmasked) or (isinstance(t, Atom) and not t.breaks) for t in tests):
         return Unmasked(at, "object")
     return atoms.every_member(at, names, value)

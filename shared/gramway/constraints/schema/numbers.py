@@ -1,4 +1,8 @@
-"""Lower a number's shape. Its bounds give a range of numerals, and each step is an automaton."""
+"""Lower a number's shape.
+
+Its bounds give a range of numerals (see `numerals`). Each *step*, or `multipleOf`, is an automaton
+that tracks the remainder.
+"""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -18,13 +22,15 @@ from gramway.constraints.schema.terms import Bound, Number
 from gramway.constraints.text import Text
 from gramway.constraints.writer import Writer
 
-DIGITS = 20  # On each side of the point, unless the schema's own numbers need more.
+DIGITS = 20  # The most digits on each side of the point, unless the schema's own numbers need more.
 MAX_DIGITS = 1_000
 MAX_REMAINDERS = 256
 
-_Divided = tuple[int, int] | None  # The remainder, and the places read (-1 before the point).
+# The remainder so far, and the decimals read (-1 before the point). None is the dead state.
+_Divided = tuple[int, int] | None
 _SYMBOLS = {symbol: CharSet.of(symbol) for symbol in "-.0123456789"}
-_EXPONENTS = {  # Each way to write one, with the ends of the numbers that it spells.
+# Each pattern for scientific notation, with the ends of the range that it can express.
+_EXPONENTS = {
     rf"{sign}[1-9](?:\.\d{{1,{DIGITS}}})?[eE]{exponent}": [
         factor * Fraction(10) ** p for p in powers
     ]
@@ -44,7 +50,7 @@ def lower(shape: Number, writer: Writer) -> Rule:
 
 
 def _numerals(shape: Number) -> Numerals:
-    """Those within the bounds. They also keep to a step such as 1 or 0.01."""
+    """The numerals within the bounds. A step of 1, 0.1, 0.01 and so on is enforced here too."""
     whole, fraction = _widths(shape)
     places = _places(shape.step) if shape.step else None
     decimals = fraction if places is None else min(places, fraction)
@@ -84,7 +90,7 @@ def _sifted(shape: Number) -> Text:
 
 
 def _clear_of(bound: Bound | None, shape: Number, side: int) -> Bound | None:
-    """Keep so far from an exclusive bound that reading the number as a double can't reach it."""
+    """Move an exclusive bound inward, so that no allowed number rounds to it as a double."""
     if not bound or bound.inclusive or shape.step or not 1e-9 < abs(bound.value) < 2**53:
         return bound
     nearest = Fraction(repr(math.nextafter(float(bound.value), side * math.inf)))
@@ -107,7 +113,7 @@ def _widths(shape: Number) -> tuple[int, int]:
 
 
 def _scientific(shape: Number) -> list[Text]:
-    """Exponents are allowed only where no bound or step lies among the numbers that they spell."""
+    """Allow a form of scientific notation only if every number that it can express is valid."""
     if shape.step:
         return []
     forms = [form for form, ends in _EXPONENTS.items() if all(in_range(shape, e) for e in ends)]
@@ -129,7 +135,7 @@ def _multiples(step: Fraction) -> Automaton:
     alike: dict[Hashable, int] = {}
 
     def typical(remainder: int) -> int:
-        """One remainder for all those that the same further digits would complete."""
+        """Map remainders that the same further digits would complete to one, to save states."""
         completions = (min(-remainder * power % modulus, power) for power in powers)
         return alike.setdefault(tuple(completions), remainder % modulus)
 

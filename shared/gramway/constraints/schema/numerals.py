@@ -1,8 +1,8 @@
-"""The numerals within a range, read one symbol at a time.
+"""The numerals (numbers as text) within a range, read one character at a time.
 
-A state holds the least and the greatest way in which the numeral may go on. Between 120 and 4500,
-a first digit of 1 leaves "20." to "999.". Such a state doesn't tell which range it came from, so
-the ranges of one schema share most of their rules.
+A state holds the lowest and the highest way to finish the numeral. Between 120 and 4500, a first
+digit of 1 leaves "20." to "999.". A state doesn't record which range it came from, so the ranges of
+one schema share most of their rules.
 """
 
 from collections.abc import Iterator
@@ -20,9 +20,10 @@ _ZEROS, _NINES = str.maketrans(_DIGITS, "0" * 10), str.maketrans(_DIGITS, "9" * 
 
 
 class _Rest(NamedTuple):
-    """Both ends are written with a point and all their decimals, less what has been read.
+    """The lowest and the highest way to finish a numeral.
 
-    An underscore stands for a decimal that can only be zero.
+    Each is the unread part of a numeral that is written with a point and all its decimals. An
+    underscore stands for a decimal that can only be zero.
     """
 
     low: str
@@ -35,7 +36,7 @@ class _Rest(NamedTuple):
     def steps(self) -> Iterator[tuple[CharSet, "_Rest"]]:
         low, high, needs_digit = self
         first = ord("0")
-        if needs_digit and "." in low:  # A leading zero is the whole part.
+        if needs_digit and "." in low:  # After a leading zero, no digit may come before the point.
             first = ord("1")
             if low[0] == "0":
                 yield _ZERO, _Rest(low[1:], high[1:] if high[0] == "0" else _nines(low[1:]))
@@ -45,7 +46,7 @@ class _Rest(NamedTuple):
             yield _ZERO, _Rest(low[1:], high[1:])
         if not high[:1].isdigit():
             return
-        # All the digits between two of these lead to the same state.
+        # All the digits between two neighbouring cuts lead to the same state.
         cuts = {ord(low[0]), ord(low[0]) + 1, ord(high[0]), ord(high[0]) + 1, ord("9") + 1}
         digits: dict[_Rest, CharSet] = {}
         for start, end in pairwise([first, *sorted(cut for cut in cuts if cut > first)]):
@@ -72,10 +73,10 @@ class _Rest(NamedTuple):
 
 
 class Numerals(NamedTuple):
-    """From `low` to `high`, which are counted in units of the last of `decimals` places.
+    """The numerals from `low` to `high`, in units of 10**-`decimals`.
 
-    A numeral has up to so many decimals, and then up to `zeros` more that are zero. It has no
-    leading zero, and there is no negative zero.
+    So with 2 decimals, a `low` of 150 means 1.50. A numeral has up to `decimals` decimals, and then
+    up to `zeros` more that are zero. Leading zeros and negative zero are not allowed.
     """
 
     low: int

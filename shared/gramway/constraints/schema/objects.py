@@ -1,4 +1,4 @@
-"""Settle which members an object's shape allows, as a layout."""
+"""Work out which members an object's shape allows, and describe them as a `Layout`."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -23,7 +23,8 @@ from gramway.constraints.schema.terms import (
 if TYPE_CHECKING:
     from gramway.constraints.schema.values import Values
 
-MAX_OVERLAPS = 32  # Past this many groups of names, none is split again to match a further pattern.
+# With more groups of names than this, a group that one pattern covers isn't split by another.
+MAX_OVERLAPS = 32
 
 _STRING = atoms.types("string")
 
@@ -43,7 +44,10 @@ class Objects:
         return [(self._values.braces[0], rule) for rule in rules]
 
     def _witnessed(self, shape: Object) -> Iterator[Object]:
-        """The shape with each "there is a member that..." settled by naming that member."""
+        """Replace each "some member must..." in the shape by requiring a particular member.
+
+        Yields one shape for each name that could serve.
+        """
         if not shape.some:
             yield shape
             return
@@ -83,7 +87,8 @@ class Objects:
         for group in self._groups(shape, closed):
             keys: Rule = []
             for allowed in solver.shapes(group.names):
-                if isinstance(allowed, Constants):  # Names that can be listed can't repeat.
+                # Listed names become ordinary members, so they can't be repeated.
+                if isinstance(allowed, Constants):
                     names.update(dict.fromkeys(map(str, allowed.values)))
                 elif isinstance(allowed, String):
                     keys += values.keys(allowed)
@@ -93,7 +98,8 @@ class Objects:
             for name in (sorted(names, key=str.lower) if values.sorts_keys else names)
             if (term := solver.member(shape, name)) is not FALSE or name in shape.required
         )
-        # A grammar can't keep free names from repeating, so they count as one toward the minimum.
+        # A grammar can't keep names of the model's choosing from repeating, so together they count
+        # as only one toward `minProperties`.
         least = shape.least
         if others and least > 1 and least > self._possible(shape, names) + 1:
             solver.unmasked[shape.least_pointer] = None

@@ -1,4 +1,4 @@
-"""The values that a schema lists for a place in an answer, as an enum or a boolean does."""
+"""Find the fixed options that a schema gives for a value in an answer, as an enum does."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,9 +15,10 @@ Listed = tuple[Scalar, ...]
 
 
 def listed(constraint: JsonSchema, limits: ConstraintLimits, paths: Sequence[Path]) -> list[Listed]:
-    """By path. It is empty where a value may be chosen freely, or where there is only one."""
+    """The options at each path. Empty where the value is free, or has only one option."""
     solver, root = _read(constraint, limits)
-    by_terms: dict[tuple[Term, ...], Listed] = {}  # So that the items of an array share one.
+    # A cache, so that the items of an array share the work.
+    by_terms: dict[tuple[Term, ...], Listed] = {}
     places = [_terms(solver, root, path) for path in paths]
     for terms in dict.fromkeys(places):
         shapes = [shape for term in terms for shape in solver.shapes(term)]
@@ -35,7 +36,7 @@ def _read(constraint: JsonSchema, limits: ConstraintLimits) -> tuple[Solver, Ter
 
 
 def _terms(solver: Solver, root: Term, path: Path) -> tuple[Term, ...]:
-    """The value at the path satisfies one of these."""
+    """The terms for the value at `path`. It satisfies at least one of them."""
     terms: tuple[Term, ...] = (root,)
     for step in path:
         shapes = [shape for term in terms for shape in solver.shapes(term)]

@@ -1,4 +1,4 @@
-"""Give the validator's complaint about a schema a place and a cause."""
+"""Turn the validator's error about a bad schema into one that says where and why."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,7 +29,7 @@ _OTHER_NAMES = {  # What programming languages call the types.
 
 
 def of(error: Exception, root: Any, specification: Specification[Any]) -> PartError:
-    """For an error in building a validator, which doesn't say where a bad reference stands."""
+    """Explain an error from building a validator, which doesn't say where a bad `$ref` is."""
     if isinstance(error, jsonschema_rs.ValidationError) and error.instance_path:
         return of_syntax(error, "#")
     dangling = list(_dangling(root, specification))
@@ -41,10 +41,10 @@ def of(error: Exception, root: Any, specification: Specification[Any]) -> PartEr
 
 
 def of_syntax(error: Exception, base: str) -> PartError:
-    """For an error in the schema at the pointer `base`."""
+    """Explain a syntax error in the subschema at the pointer `base`."""
     if not isinstance(error, jsonschema_rs.ValidationError):
         return invalid(base, str(error)[:300].rstrip("."))
-    # The metaschema's own anyOf means nothing to the caller. Its deepest branch does.
+    # An anyOf in the metaschema means nothing to the caller, so report its deepest error.
     while isinstance(error.kind, _Kind.AnyOf):
         error = max(chain(*error.kind.context), key=lambda inner: len(inner.instance_path))
     path, value = error.instance_path, error.instance

@@ -1,4 +1,4 @@
-"""Work a term out into a union of shapes, by intersection and complement."""
+"""Reduce a term to a union of shapes, by intersection and complement."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -28,22 +28,24 @@ from gramway.constraints.schema.terms import (
 )
 from gramway.constraints.schema.thinning import opens, thin, unsplit
 
-CROWD = 24  # Past this many shapes for one value, the far-fetched ones are dropped.
-RIVALS = 3  # So are they from the start, for a branch that overlaps more others than this.
-MAX_SHAPES = 256  # Past this many, the keyword that multiplies them is left to the final check.
+# With more shapes than this for one value, the contrived ones are dropped (see `thinning`).
+CROWD = 24
+# They are dropped from the start if a `oneOf` branch overlaps more other branches than this.
+RIVALS = 3
+MAX_SHAPES = 256  # With more than this, the keyword that multiplies them is left unmasked.
 
 
 class Solver:
-    """Gives shapes that all satisfy the term, apart from the keywords that it adds to `unmasked`.
+    """Finds shapes whose values all satisfy a term, except for the keywords in `unmasked`.
 
-    It may leave far-fetched ones out, so it can't show that a term has no value. For that it has a
-    second solver, `wide`, which errs the other way and keeps every value.
+    It may drop contrived shapes, so finding none doesn't prove that a term has no value. That takes
+    the second solver, `wide`, which may allow too much but never loses a value.
     """
 
     def __init__(self, unmasked: dict[str, None], steps: int, *, is_wide: bool = False) -> None:
         self.unmasked, self._steps = unmasked, steps
         self.wide: Solver = self if is_wide else Solver({}, steps, is_wide=True)
-        self._place = "#"  # The last choice entered, which is blamed if the steps run out.
+        self._place = "#"  # The latest `anyOf` or the like, which is blamed if the steps run out.
         self._empty: dict[Term, bool] = {}
         self.shapes = cache(self._shapes)
         self.admits = cache(self._admits)
@@ -69,7 +71,8 @@ class Solver:
         """True only if no value satisfies the term."""
         wide = self.wide
         if (empty := wide._empty.get(term)) is None:
-            wide._empty[term] = False  # What a recursive schema finds when it meets itself.
+            # Until it is known, assume it is not empty, in case the term is recursive.
+            wide._empty[term] = False
             wide._empty[term] = empty = not any(map(wide.is_viable, wide.shapes(term)))
         return empty
 
@@ -153,7 +156,7 @@ class Solver:
         return self._union(shape, [each for term in terms for each in self.refine(shape, term)])
 
     def _union(self, whole: Shape, shapes: list[Shape]) -> list[Shape]:
-        """Tidy parts of `whole`: join the constants, and drop what is empty or said twice."""
+        """Simplify a union of parts of `whole`: join constants, drop empty and repeated shapes."""
         if len(shapes) < 2:
             return shapes
         if any(s is whole for s in shapes) and not any(opens(whole, s) for s in shapes):
@@ -165,7 +168,10 @@ class Solver:
         return [Constants(whole.kind, values), *others] if values else others
 
     def _exactly_one(self, shape: Shape, term: Some) -> list[Shape]:
-        """Each branch, less the others. Most can be shown never to meet, which costs far less."""
+        """`oneOf`: each branch minus the others.
+
+        Subtracting is costly, so it is skipped for the branches that provably don't overlap.
+        """
         by_value: dict[Scalar, list[int]] = defaultdict(list)
         by_shape: list[tuple[int, Shape]] = []
         for number, part in enumerate(term.parts):

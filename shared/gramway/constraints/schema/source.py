@@ -1,4 +1,4 @@
-"""Read a schema's text, with exact numbers, and tidy what generators write loosely."""
+"""Parse a schema's text with exact numbers, and fix what schema generators often get wrong."""
 
 from decimal import Decimal
 from typing import Any
@@ -11,7 +11,7 @@ from gramway.constraints.faults import invalid
 from gramway.constraints.schema import borrowed
 from gramway.constraints.schema.tree import reachable
 
-# The draft that brought each keyword which draft 4 lacks.
+# For each keyword that draft 4 lacks, the draft that introduced it.
 SINCE = {
     **dict.fromkeys(("const", "contains", "propertyNames"), 6),
     **dict.fromkeys(("if", "then", "else"), 7),
@@ -19,7 +19,8 @@ SINCE = {
     **dict.fromkeys(("unevaluatedItems", "unevaluatedProperties", "$recursiveRef"), 2019),
     **dict.fromkeys(("prefixItems", "$dynamicRef"), 2020),
 }
-_WRAPPER = {"name", "description", "strict", "schema"}  # OpenAI's, within response_format.
+# The keys of OpenAI's response_format.json_schema.
+_WRAPPER = {"name", "description", "strict", "schema"}
 
 read_json = msgspec.json.Decoder(float_hook=Decimal).decode
 write_json = msgspec.json.Encoder(decimal_format="number").encode
@@ -60,7 +61,7 @@ def _quote_ref(schema: dict[str, Any]) -> None:
 
 
 def _unlist_dependencies(schema: dict[str, Any]) -> None:
-    """`referencing` can't read `dependencies` that mix lists of names with schemas."""
+    """Turn the lists in `dependencies` into schemas, since `referencing` can't read a mix."""
     if isinstance(needs := schema.get("dependencies"), dict):
         for name, names in needs.items():
             if isinstance(names, str):  # Draft 3 may give one name.
@@ -70,7 +71,7 @@ def _unlist_dependencies(schema: dict[str, Any]) -> None:
 
 
 def _modernise_bounds(schema: dict[str, Any]) -> None:
-    """OpenAPI 3.0 keeps draft 4's `exclusiveMinimum: true` beside newer keywords."""
+    """Rewrite draft 4's `exclusiveMinimum: true`, which OpenAPI 3.0 mixes with newer keywords."""
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
             schema[exclusive] = schema.pop(bound)

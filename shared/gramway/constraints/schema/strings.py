@@ -59,7 +59,11 @@ class Strings:
             return self.lower(String(Text(shape.text.automaton), shape.formats, shape.excluded))
 
     def _large(self, shape: String) -> Rule:
-        """A pattern with no automaton is masked if it stands alone, or if the string is short."""
+        """Lower a string whose pattern is too large for an automaton.
+
+        The pattern can still be enforced if it is the string's only rule, or if the string is
+        short. Otherwise it is left unmasked.
+        """
         (pointer, pattern), rest = shape.large[0], replace(shape, large=shape.large[1:])
         with suppress(UnmaskableError):
             if rest == String():
@@ -74,13 +78,17 @@ class Strings:
 
 
 def quoted(grammar: Grammar, quote: str = '"', *, line_breaks: bool = False) -> Writer:
-    """Writes the inside of a string with JSON's escapes, and its closing quote."""
+    """A writer for the inside of a string, with JSON's escapes, and for its closing quote."""
     raw = ANY - _CONTROL - CharSet.of(quote + "\\") | CharSet.of("\n" * line_breaks)
     return Writer(grammar, cache(partial(_spell, grammar, raw, _SHORT | {quote: quote})), end=quote)
 
 
 def _spell(grammar: Grammar, raw: CharSet, letters: dict[str, str], chars: CharSet) -> Rule:
-    """Escapes are for characters that need them, and for free text, where models use them."""
+    """The ways to write one of `chars` in a JSON string.
+
+    Escapes are allowed for the characters that need them. In free text they are allowed for others
+    too, since models use them there.
+    """
     short = [letter for character, letter in letters.items() if chars.has(ord(character))]
     coded = chars & _CONTROL
     if free := not _ASTRAL - chars:
@@ -107,7 +115,7 @@ def _hex(grammar: Grammar, numbers: CharSet, width: int) -> Ref:
 
 @lru_cache(maxsize=4096)
 def _first_digits(numbers: CharSet, width: int) -> list[tuple[CharSet, CharSet]]:
-    """The first digits of some numbers in hex, with the numbers that the other digits may spell."""
+    """Split `width`-digit hex numbers into sets of first digits, each with what may follow."""
     unit = 16 ** (width - 1)
     digits: dict[CharSet, list[str]] = defaultdict(list)
     for digit in range(16):

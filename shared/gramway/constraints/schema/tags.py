@@ -7,7 +7,7 @@ from gramway.constraints.schema.terms import TRUE, Atom, Constants, Object, Scal
 
 
 class TagIndex:
-    """A tag is a required member that can only be a constant, or one of some constants."""
+    """An index of shapes by their tags. A *tag* is a required member with a const or an enum."""
 
     def __init__(self, shapes: list[Shape], parts: Callable[[Term], tuple[Term, ...]]) -> None:
         self._parts, self._all = parts, frozenset(range(len(shapes)))
@@ -20,7 +20,7 @@ class TagIndex:
                     self._by_value[name, value].add(index)
 
     def matching(self, shape: Shape) -> list[int]:
-        """The indexes of the shapes that no tag tells apart from this one."""
+        """The indexes of the shapes whose tags don't rule out an overlap with this one."""
         found = self._all
         for name, values in self._tags(shape):
             alike = (found & self._by_value[name, value] for value in values)

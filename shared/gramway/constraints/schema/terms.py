@@ -1,7 +1,9 @@
-"""What a schema means: logical terms over atoms, and the shapes that satisfy an atom.
+"""What a schema means, as terms and shapes.
 
-A shape describes values of one kind with no logic left in it. The shapes of arrays and objects hold
-terms for what is inside them, so recursion is unfolded only as far as it is needed.
+A *term* is a boolean formula (`All`, `Some`, `Not`) over *atoms*, and an atom is one keyword, such
+as `"minimum": 3`. A *shape* is a set of values of one JSON type, with no logic left in it, such as
+"a number from 3 up". The shapes of arrays and objects hold terms for their contents, so a recursive
+schema is expanded only as far as needed.
 """
 
 from collections.abc import Callable, Mapping
@@ -57,9 +59,10 @@ class Some:
 
 @dataclass(frozen=True, eq=False)
 class Atom:
-    """One keyword: the shapes that satisfy it, and those that break it (None if none can say).
+    """One keyword, as the shapes that satisfy it (`holds`) and those that break it (`fails`).
 
-    With a `kind`, values of every other kind satisfy it.
+    `breaks` computes the latter, and is None if shapes can't express them. If `kind` is set, the
+    keyword applies only to that JSON type, and values of any other type satisfy it.
     """
 
     pointer: str
@@ -74,7 +77,7 @@ class Atom:
 
 @dataclass(frozen=True, eq=False)
 class Unmasked:
-    """A keyword that only the final check can enforce, on values of one kind or of all."""
+    """A keyword that is only checked on the finished answer. `kind` is as in `Atom`."""
 
     pointer: str
     kind: str | None = None
@@ -105,7 +108,10 @@ def negate(term: Term) -> Term:
 
 
 def conjuncts(term: Term) -> tuple[Term, ...]:
-    """All that must hold. Plain keywords come first, since they rule out many alternatives."""
+    """Flatten a term into the parts that must all hold.
+
+    Atoms come first, since they rule out many alternatives.
+    """
     plain: list[Term] = []
     others: list[Term] = []
     stack, seen = [term], set()
@@ -136,26 +142,28 @@ class Number:
     kind: ClassVar[str] = "number"
     low: Bound | None = None
     high: Bound | None = None
-    step: Fraction | None = None  # It is a multiple of this,
-    not_steps: frozenset[Fraction] = frozenset()  # and of none of these.
+    step: Fraction | None = None  # The number must be a multiple of this.
+    not_steps: frozenset[Fraction] = frozenset()  # It must not be a multiple of any of these.
     excluded: frozenset[Fraction] = frozenset()
-    integer: bool = False  # Written with no fraction.
-    step_pointers: tuple[str, ...] = ()
+    integer: bool = False  # Whether it must be written with no decimal point.
+    step_pointers: tuple[str, ...] = ()  # The keywords to report if the steps can't be enforced.
 
 
 @dataclass(frozen=True)
 class String:
     kind: ClassVar[str] = "string"
     text: Text = field(default_factory=Text)
-    formats: frozenset[tuple[str, bool]] = frozenset()  # Names, and whether it has each.
+    # Each is a format's name, and whether the string must have it (True) or must not.
+    formats: frozenset[tuple[str, bool]] = frozenset()
     excluded: frozenset[str] = frozenset()
-    length_pointers: tuple[str, ...] = ()
-    large: tuple[tuple[str, str], ...] = ()  # Pointers, and patterns too large for an automaton.
+    length_pointers: tuple[str, ...] = ()  # The keywords to report if the length can't be enforced.
+    # Patterns too large for an automaton, each as (pointer, pattern).
+    large: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
 class Tally:
-    """How many of the items from index `start` on satisfy `term`."""
+    """From `least` to `most` of the items from index `start` on must satisfy `term`."""
 
     pointer: str
     term: Term
@@ -172,7 +180,7 @@ class Array:
     least: int = 0
     most: int | None = None
     tallies: tuple[Tally, ...] = ()
-    unique: str | None = None  # The pointer of the keyword that asks for it.
+    unique: str | None = None  # If the items must be unique, the pointer of `uniqueItems`.
 
     def item(self, index: int) -> Term:
         return self.prefix[index] if index < len(self.prefix) else self.rest
@@ -180,7 +188,7 @@ class Array:
 
 @dataclass(frozen=True)
 class Members:
-    """The members whose names satisfy one term, and a term for their values."""
+    """A rule for the values of the members whose names satisfy `names`."""
 
     names: Term
     value: Term
@@ -191,23 +199,24 @@ class Object:
     kind: ClassVar[str] = "object"
     fields: Mapping[str, Term] = field(default_factory=dict)
     declared: tuple[str, ...] | None = None  # The names under `properties`, if it was given.
-    # True where the schema asks for the name; false where it only serves to break another schema.
+    # The names that must be present. True if the schema asks for the name, and False if it is
+    # needed only to make another schema fail, as under `not` or `oneOf`.
     required: Mapping[str, bool] = field(default_factory=dict)
-    every: tuple[Members, ...] = ()  # Each such member's value satisfies the term.
-    some: tuple[Members, ...] = ()  # There is such a member, with such a value.
+    every: tuple[Members, ...] = ()  # Every member with such a name must have such a value.
+    some: tuple[Members, ...] = ()  # At least one member must have such a name and such a value.
     least: int = 0
     most: int | None = None
-    least_pointer: str = ""
+    least_pointer: str = ""  # The keyword to report if `least` can't be enforced.
 
     @cached_property
     def named(self) -> dict[str, None]:
-        """The names that the schema mentions by choice, in the order in which they are written."""
+        """The names that the schema itself declares or requires, in the order written."""
         asked = (name for name, by_choice in self.required.items() if by_choice)
         return dict.fromkeys((*(self.declared or ()), *asked))
 
     @property
     def contrived(self) -> bool:
-        """Whether it needs a member that is there only to break another schema."""
+        """Whether it needs a member whose only purpose is to make another schema fail."""
         return bool(self.some) or any(name not in self.named for name in self.required)
 
 

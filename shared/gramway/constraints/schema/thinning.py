@@ -1,10 +1,10 @@
-"""Which shapes to give up, when a term splits one value into too many."""
+"""Choose which shapes to drop when a term splits one value into too many."""
 
 from gramway.constraints.schema.terms import Object, Shape
 
 
 def thin(shapes: list[Shape], found: list[list[Shape]]) -> list[list[Shape]]:
-    """`found` holds what became of each of `shapes`. This drops its far-fetched objects."""
+    """Drop the contrived objects. `found[i]` holds the shapes that `shapes[i]` was split into."""
     plain = [[s for s in new if not (isinstance(s, Object) and s.contrived)] for new in found]
     if not any(plain):
         return found
@@ -12,12 +12,12 @@ def thin(shapes: list[Shape], found: list[list[Shape]]) -> list[list[Shape]]:
 
 
 def unsplit(shapes: list[Shape], found: list[list[Shape]]) -> list[list[Shape]]:
-    """The same, but erring the other way: a shape that was split stays whole."""
+    """The wide solver's `thin`, which must lose no value: a shape that was split is kept whole."""
     return [[old] if len(new) > 1 else new for old, new in zip(shapes, found, strict=True)]
 
 
 def opens(old: Shape, new: Shape) -> bool:
-    """Whether `new` speaks of members that `old` may be narrowed to leave out."""
+    """Whether `new` mentions other members than `old`, which may be closed to those members."""
     if not isinstance(old, Object) or not isinstance(new, Object):
         return False
     return (old.named, old.every) != (new.named, new.every)
@@ -26,7 +26,7 @@ def opens(old: Shape, new: Shape) -> bool:
 def _fewest(old: Shape, parts: list[Shape]) -> list[Shape]:
     if any(opens(old, part) for part in parts):
         return parts
-    # Ruling out one name that the schema never mentions does all that the other ways do.
+    # Forbidding a name that the schema never mentions loses nothing, so one such part is enough.
     return [part for part in parts if _only_omits(old, part)][:1] or parts
 
 

@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 from gramway.constraints.faults import child
 
-# The keywords that hold schemas by name, and those that hold one schema or a list of them.
+# Keywords whose value maps names to schemas (`BY_NAME`), or is a schema or a list of them
+# (`DIRECT`).
 BY_NAME = {
     "properties",
     "patternProperties",
@@ -22,7 +23,7 @@ DIRECT = {
     *("additionalItems", "additionalProperties", "propertyNames"),
     *("unevaluatedItems", "unevaluatedProperties"),
 }
-# These serve the whole document, and say nothing of the value where they stand.
+# These belong to the whole document, and put no constraint on the value.
 HOLDERS = ("$schema", "$defs", "definitions", "components")
 _INDEX = re.compile("[0-9]{1,9}")  # Python refuses to read a very long number.
 
@@ -42,7 +43,7 @@ def subschemas(root: Any) -> Iterator[tuple[dict[str, Any], int]]:
 
 
 def reachable(root: Any) -> Iterator[dict[str, Any]]:
-    """Each schema object, also those that only a `$ref` leads to, as under "components"."""
+    """Every schema object, including those reached only by `$ref`, as under "components"."""
     starts, seen = [root], set()
     for start in starts:
         for schema, _ in () if id(start) in seen else subschemas(start):
@@ -64,13 +65,13 @@ def referred(root: Any, schema: Any) -> Any:
 
 
 def steps(pointer: str, *, quoted: bool = False) -> list[str]:
-    """A pointer's names and indexes. In a `$ref`, it is `quoted` as a URI."""
+    """Split a JSON pointer into its names and indexes. One from a `$ref` is URI-`quoted`."""
     written = (unquote(pointer) if quoted else pointer).split("/")[1:]
     return [step.replace("~1", "/").replace("~0", "~") for step in written]
 
 
 def along(root: Any, path: list[str]) -> list[Any]:
-    """The root, and the value after each step for as long as there is one."""
+    """The values along a path, from the root to the last step that exists."""
     values = [root]
     for step in path:
         value = values[-1]

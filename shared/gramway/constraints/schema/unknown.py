@@ -29,10 +29,11 @@ _NOTE_FORMATS = {"float", "double", "password", "binary", "enum"}
 
 @dataclass(frozen=True)
 class Unknown:
-    """Pointers to the first of them."""
+    """Pointers to the unknown keywords, at most `MOST` of them."""
 
     keywords: tuple[str, ...] = ()
-    rules: tuple[str, ...] = ()  # Those that may have been meant to rule values out.
+    # Those that aren't known annotations, and so may be meant as constraints.
+    rules: tuple[str, ...] = ()
 
     @staticmethod
     def of(document: Document) -> "Unknown":

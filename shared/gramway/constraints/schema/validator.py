@@ -1,4 +1,4 @@
-"""The independent check of a schema, and of each finished answer."""
+"""Validate schemas and finished answers with jsonschema_rs, independently of the grammar."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,8 +38,9 @@ DRAFTS = (
 
 @lru_cache(maxsize=32)
 def build(source: bytes) -> tuple[Draft, jsonschema_rs.Validator]:
-    """The schema's draft and validator. If it names no draft, the newest that can read it."""
-    schema = read(source)  # Not the document's copy, whose pointers need the patterns as written.
+    """The schema's draft and validator. With no `$schema`, the newest draft that accepts it."""
+    # A separate copy, since its patterns get respelled and `Document` needs them as written.
+    schema = read(source)
     named = str(schema.get("$schema")) if isinstance(schema, dict) else ""
     drafts = [d for d in DRAFTS if d.uri.partition(":")[2] == named.rstrip("#").partition(":")[2]]
     newest = 0
@@ -48,10 +49,11 @@ def build(source: bytes) -> tuple[Draft, jsonschema_rs.Validator]:
         if isinstance(patterns := inner.get("patternProperties"), dict):
             inner["patternProperties"] = _respelled(patterns)
     errors: dict[Draft, Exception] = {}
-    # An older draft is no way out if it would ignore some of the schema's keywords.
+    # Don't fall back to an older draft that would ignore some of the schema's keywords.
     for draft in drafts or [draft for draft in DRAFTS if draft.number >= newest]:
         try:
-            built = _validator(schema, draft)  # As it was written, for the pointers in errors.
+            # Before `nullable` is rewritten, so that errors have the caller's pointers.
+            built = _validator(schema, draft)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             errors[draft] = error
             continue
@@ -60,7 +62,7 @@ def build(source: bytes) -> tuple[Draft, jsonschema_rs.Validator]:
             return draft, _validator(schema, draft) if is_rewritten else built
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise refusals.of(error, schema, draft.specification) from None
-    # The draft that was meant is the one broken least often, and then deepest.
+    # Report the error for the likeliest draft: the fewest mistakes, and then the deepest.
     found = {draft: refusals.of(errors[draft], schema, draft.specification) for draft in errors}
     raise found[min(found, key=lambda d: (_mistakes(schema, d), -found[d].places[0].count("/")))]
 
@@ -86,7 +88,7 @@ def _metaschema(draft: Draft) -> jsonschema_rs.Validator:
 
 
 def _respelled(patterns: dict[str, Any]) -> dict[str, Any]:
-    """`patternProperties` goes to the library's own engine. Two patterns may become the same."""
+    """Respell `patternProperties` for the library's regex engine. Merges keys that become equal."""
     found: dict[str, Any] = {}
     for pattern, schema in patterns.items():
         key = portable(pattern)
@@ -102,7 +104,7 @@ def check_syntax(schema: Any, draft: Draft, pointer: str) -> None:
 
 
 def violation(source: bytes, answer: str) -> str | None:
-    """Where a finished answer breaks its schema. None if nowhere."""
+    """A message that says where a finished answer breaks its schema, or None if it is valid."""
     try:
         build(source)[1].validate(read_json(answer))
     except msgspec.DecodeError:
@@ -119,7 +121,7 @@ def has_format(text: str, name: str) -> bool:
 
 @cache
 def _formats() -> dict[str, Callable[[str], bool]]:
-    """Every standard format, whichever draft brought it: Zod writes `uuid` into draft 7."""
+    """Checks for all standard formats, for use in any draft. Zod puts `uuid` in draft 7."""
     return {
         name: jsonschema_rs.Draft202012Validator({"format": name}, validate_formats=True).is_valid
         for name in jsonschema_rs.known_formats(jsonschema_rs.Draft202012)
@@ -137,7 +139,7 @@ class _Note:
 
 
 class _Pattern:
-    """`pattern` by an ECMA-262 engine. The library's own translates to Rust's dialect."""
+    """Checks `pattern` with an ECMA-262 engine. The library would use Rust's regex dialect."""
 
     def __init__(self, schema: Any, value: Any, path: Any) -> None:
         self._regex = engine(value)

@@ -1,4 +1,4 @@
-"""Lower a term to the rule for one JSON value, in Gramway's one spelling."""
+"""Lower a term to the rule for one JSON value. Whitespace is fixed, as in {"a": 1, "b": 2}."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -32,7 +32,7 @@ class Values:
 
     braces, brackets, comma = ("{", "}"), ("[", "]"), ", "
     sorts_keys = False
-    as_json: Callable[[str], str] = str  # Rewrites a value that is spelled in this way.
+    as_json: Callable[[str], str] = str  # Converts a value from this class's notation to JSON.
 
     def __init__(self, grammar: Grammar, solver: Solver, *, extra_properties: bool) -> None:
         self.grammar, self.solver, self.extra_properties = grammar, solver, extra_properties

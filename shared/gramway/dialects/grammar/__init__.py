@@ -28,19 +28,19 @@ from gramway.limits import ConstraintLimits
 from gramway.protocol import JsonSchema, Lark, Regex, Tool
 
 LEADING_SPACES = 2
-# What a model may write for these. Gramway gives each call an id of its own.
+# What the model may write for a call's id and index. Both are discarded: Gramway makes its own ids.
 HOLE_PATTERNS = {ID: "[A-Za-z0-9_.:-]{1,64}", INDEX: "[0-9]{1,4}"}
 
 
 @dataclass(frozen=True)
 class Calls:
-    """One call or more, to any of some tools."""
+    """The tool calls that a reply may make: one or more, each to any of `tools`."""
 
     syntax: CallSyntax
-    tokens: tuple[tuple[str, int], ...]  # The syntax's markers that the vocabulary has.
+    tokens: tuple[tuple[str, int], ...]  # The syntax's markers that are tokens, with their ids.
     tools: tuple[Tool, ...]
     parallel: bool
-    loose: bool  # Whether a little whitespace may come first, and the casual patterns.
+    loose: bool  # Whether to allow a little leading whitespace, and the syntax's `casual` patterns.
 
     @property
     def first(self) -> tuple[str, ...]:
@@ -49,12 +49,12 @@ class Calls:
 
 @dataclass(frozen=True, kw_only=True)
 class LoweredCalls(Lowered):
-    kinds: Mapping[str, Kinds]  # By tool, what the reader of its calls must know.
-    tools: tuple[Tool, ...]  # As they were lowered, which is how their calls must be validated.
+    kinds: Mapping[str, Kinds]  # For each tool, the JSON types of its arguments, for the reader.
+    tools: tuple[Tool, ...]  # The tools after any loosening. Calls are validated against these.
 
 
 def lower(calls: Calls, limits: ConstraintLimits) -> LoweredCalls:
-    """What can't be read in the schema of a tool that isn't strict is loosened."""
+    """Lower the calls. If a tool isn't strict, the unusable parts of its schema are dropped."""
     try:
         return _lower(calls, limits)
     except PartError as error:
@@ -68,7 +68,7 @@ def lower(calls: Calls, limits: ConstraintLimits) -> LoweredCalls:
 def _readable(
     tool: Tool, calls: Calls, limits: ConstraintLimits, known: PartError
 ) -> tuple[Tool, list[str]]:
-    """A tool that can be lowered alone, and the pointers to what was loosened in it."""
+    """Loosen a tool until it can be lowered. Also returns the pointers of what was dropped."""
     if not isinstance(tool.input, JsonSchema) or tool.input.strict:
         if known.tool == tool.name:
             raise known
@@ -139,7 +139,7 @@ def _input(
 
 
 def _text(format: Regex | Lark, writer: Writer, within: Text) -> Ref:
-    """A custom tool's input."""
+    """Lower the input of a custom tool, which takes free text rather than JSON."""
     if isinstance(format, Lark):
         return lark.lower(format.source, writer, within)
     writer.grammar.place = "the regex"
@@ -158,7 +158,7 @@ def _calls(calls: Calls, inputs: Mapping[str, Ref], spell: Speller) -> Ref:
         )
 
     def call(patterns: Iterable[str]) -> Ref:
-        """What comes before the name is shared, so a mask doesn't follow it once for each tool."""
+        """The text before the name is shared, so a mask needn't match it once for each tool."""
         ways = []
         for before, _, after in (pattern.partition(NAME) for pattern in patterns):
             named = ((name, *atoms(after.replace(NAME, name)), inputs[name]) for name in inputs)
@@ -167,6 +167,6 @@ def _calls(calls: Calls, inputs: Mapping[str, Ref], spell: Speller) -> Ref:
 
     spaces = Repeat(grammar.group((CharSet.of(" \n"),)), 0, LEADING_SPACES * calls.loose)
     more = Repeat(call(syntax.next), 0, None if calls.parallel and syntax.next else 0)
-    # With one call allowed, a line break after it would only cost a pass.
+    # If only one call is allowed, a line break after it would just waste a forward pass.
     last = [each for each in syntax.last if calls.parallel or each == each.rstrip()]
     return grammar.group((spaces, call(calls.first), more, grammar.group(*map(atoms, last))))

@@ -17,7 +17,8 @@ from gramway.dialects.reader.literals import as_json
 from gramway.errors import GramwayError
 from gramway.protocol import CUSTOM_PARAMETER
 
-LowerText = Callable[[Writer, Text], Ref]  # Lowers a custom tool's input, kept within a set.
+# Lowers a custom tool's input, restricted to the given texts.
+LowerText = Callable[[Writer, Text], Ref]
 
 
 class LiteralValues(Values):

@@ -1,4 +1,4 @@
-"""Lower arguments that are written one by one, as tags or as Python's keywords."""
+"""Lower arguments that are written one by one, as tags or as Python keyword arguments."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -52,7 +52,10 @@ class MemberValues(Values):
         return self.named(name, name, term)
 
     def named(self, key: str | None, name: str | None, term: Term) -> Ref:
-        """`key` is as it is written, and `name` as `kinds` has it."""
+        """Lower a member's value.
+
+        `key` is written in the call, and `name` is its key in `kinds`.
+        """
         kinds = {shape.kind for shape in self.solver.shapes(term)}
         self.kinds[name] |= kinds
 
@@ -82,7 +85,7 @@ class MemberValues(Values):
         notation, shapes = self.notation, self.solver.shapes(term)
         end = self._spell(notation.value_end)
         if kind == "string" and notation.bare:
-            # Late, so that every member of this name has added its kinds.
+            # The body is late, because it needs the kinds of every member with this name.
             yield (
                 self.grammar.rule((self, name, term), partial(self._bare, name, term), late=True),
             )
@@ -96,7 +99,7 @@ class MemberValues(Values):
                 yield from ((*way, end) for way in self._items[name].arrays.lower(array))
         else:
             yield self._literals.of(term), end
-            # Templates write these as Python does, and so the models may.
+            # Templates print these as True, False and None, so a model may too.
             for shape in shapes if kind in ("boolean", "null") else ():
                 assert isinstance(shape, Constants)
                 yield from ((repr(value), end) for value in shape.values)
@@ -115,7 +118,7 @@ class MemberValues(Values):
                         yield from quoting.constant(text)
 
     def _unmistakable(self, quoting: Raw, kinds: Collection[str]) -> Text:
-        """The strings that the reader would take for nothing else."""
+        """The bare strings that the reader can't mistake for another kind of value, or a tag."""
         notation = self.notation
         if quoting.opening:
             return without(CDATA[1])
@@ -124,7 +127,11 @@ class MemberValues(Values):
         return not_starting("|".join([f"(?:{looks(notation, kinds)})$", *map(escape, starts)]))
 
     def _closing(self, key: str | None) -> Sequence:
-        """What follows `value_end`. No grammar can repeat a name that the model chose."""
+        """What follows `value_end`, such as the name in a closing tag.
+
+        If the model chose the name, any name is allowed here, since a grammar can't make the two
+        match.
+        """
         _, repeated, rest = self.notation.after_value.partition(KEY)
         if not repeated:
             return ()

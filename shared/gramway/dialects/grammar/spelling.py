@@ -14,7 +14,7 @@ from gramway.constraints.writer import Writer
 
 
 class Speller:
-    """A marker must be written as its token, where the vocabulary has one."""
+    """Lowers a fixed text. A marker that is in the vocabulary must be written as that token."""
 
     def __init__(self, grammar: Grammar, tokens: Mapping[str, int]) -> None:
         self.grammar, self._tokens = grammar, tokens
@@ -32,7 +32,7 @@ class Speller:
 
 
 class Quoting:
-    """One way to write a string. Only the texts `within` a set can be written in it."""
+    """One way to quote a string. `within` is the set of texts that can be quoted this way."""
 
     def __init__(
         self, opening: Atom, writer: Writer, within: Text, unmasked: dict[str, None]
@@ -48,7 +48,7 @@ class Quoting:
 
 
 class Raw(Quoting):
-    """A string as it is, with no escapes. So it can't hold the text that closes it."""
+    """A string with no escapes, which therefore can't contain the text that closes it."""
 
     def __init__(
         self, opening: str, closing: str, spell: Speller, unmasked: dict[str, None]
@@ -71,7 +71,7 @@ class Escaped(Quoting):
 
 
 def without(*texts: str) -> Text:
-    """The strings that hold none of these."""
+    """The strings that contain none of these texts."""
     return not_starting(rf"[\s\S]*(?:{'|'.join(map(escape, texts))})")
 
 

@@ -1,7 +1,8 @@
 """Learn a model's dialect by rendering its chat template.
 
-Each conversation that is rendered has made-up words for its texts. Whatever stands between those
-words is the template's own, and so is what the model was trained to write.
+The template is given conversations whose texts are made-up words, such as "Zqanswer" (see `probe`).
+Whatever appears between those words came from the template, so it is what the model was trained to
+write.
 """
 
 from dataclasses import replace
@@ -35,7 +36,10 @@ def learn(source: str, render: Render, markers: Markers) -> Dialect:
 
 
 def _opener(pattern: str, markers: Markers) -> str:
-    """Its first marker, or else all before the name. Bare JSON and plain words announce nothing."""
+    """The text that announces a call: the pattern's first marker, or else all before the name.
+
+    It is empty if the call begins with bare JSON or a space, as an ordinary answer might.
+    """
     before_name = pattern.partition(NAME)[0]
     is_bare = before_name.startswith(("{", "[{", " "))
     return markers.leading(pattern) or ("" if is_bare else before_name.strip())

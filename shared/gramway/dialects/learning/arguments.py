@@ -25,7 +25,7 @@ _OBJECT = re.compile(
 
 
 def learn_notation(probe: Probe) -> tuple[Notation, re.Pattern[str]] | None:
-    """Also returns a pattern for ARGUMENTS as the template writes them."""
+    """The notation, and a regex that matches `ARGUMENTS` as the template writes them."""
     text = _written(probe, ARGUMENTS)
     backwards = _written(probe, dict(reversed(ARGUMENTS.items())))
     sorts_keys = backwards.find(KEY_1) < backwards.find(KEY_2)
@@ -45,7 +45,7 @@ def _literal(text: str) -> Literal | None:
 
 
 def _members(probe: Probe, text: str) -> tuple[Members, str] | None:
-    """Also returns the part of the text that is the arguments."""
+    """Learn a `Members` notation. Also returns the part of `text` that holds the arguments."""
     markers = probe.markers
     found = re.search(f"(?s)(.*?){KEY_1}(.+?){VALUE_1}(.+?){KEY_2}.+?{VALUE_2}(.*)", text)
     examples = [_written(probe, {KEY_1: each}).partition(KEY_1)[2] for each in _EXAMPLES]
@@ -81,7 +81,11 @@ def _members(probe: Probe, text: str) -> tuple[Members, str] | None:
 
 
 def _like(probe: Probe, before_number: str, text: str) -> str:
-    """The text's beginning, if it differs from what precedes a number only in some words."""
+    """What precedes a value of another kind, which `text` starts with.
+
+    It is taken to have as many lexemes as `before_number`, and the same last one, as `"
+    type="string">` has beside `" type="number">`. If not, `before_number` is used.
+    """
     model = probe.markers.lexemes(before_number)
     own = probe.markers.lexemes(text)[: len(model)]
     return "".join(own) if len(own) == len(model) and own[-1] == model[-1] else before_number

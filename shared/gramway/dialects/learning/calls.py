@@ -34,11 +34,12 @@ def learn_calls(probe: Probe, thinking: Thinking | None) -> CallSyntax | None:
 
 
 def with_holes(text: str) -> str:
+    """Replace the made-up tool name, call ids and indexes with their placeholders."""
     return _INDEX.sub(INDEX, _ID.sub(ID, text)).replace(TOOL, NAME)
 
 
 def _first(probe: Probe, thinking: Thinking | None, arguments: re.Pattern[str]) -> str:
-    """What precedes the first arguments, whether a thought, an answer or nothing came before."""
+    """The text before the first call's arguments, apart from any thinking or answer."""
     markers, heads = probe.markers, []
     answer_end = markers.leading(probe.before_end(probe.after_answer))
     for text, thought in ("", ""), ("", THOUGHT), (ANSWER, ""):
@@ -58,7 +59,7 @@ def _ended(probe: Probe, tail: str) -> str:
     """What follows the last arguments, up to the end of the turn."""
     if (before := probe.before_end(tail)) != tail or not probe.after_answer.strip():
         return before
-    # Calls have an end token of their own, which this vocabulary may lack.
+    # Calls end with their own end token. If this vocabulary lacks it, strip it as text.
     last = "".join(probe.markers.lexemes(tail.rstrip())[-1:])
     is_unknown = probe.markers.leading(last) and not probe.markers.is_token(last)
     return tail.rstrip().removesuffix(last) if is_unknown else tail

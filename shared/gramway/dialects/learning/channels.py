@@ -1,4 +1,4 @@
-"""Learn the headers with which a thought, an answer and calls begin, at each place in a reply."""
+"""Learn the headers that begin thinking, an answer and tool calls, at each point in a reply."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -21,9 +21,11 @@ from gramway.dialects.markers import squeezed, without_gap
 
 # After a thought, models write line breaks more freely than their templates do.
 _GAP_AFTER_THOUGHT = "\n\n\n"
-_AFTER_THOUGHT = None  # A place in a reply. Every other place is a prompt, which it follows.
+# A *place* is where a channel begins. It is either this, or the prompt that it directly follows.
+_AFTER_THOUGHT = None
 
-Seen = dict[str | None, list[str]]  # By place, the texts that began a channel there.
+# For each place, the texts that were seen to begin a channel there.
+Seen = dict[str | None, list[str]]
 
 
 def learn_channels(probe: Probe, thinking: Thinking | None) -> Channels:
@@ -75,7 +77,7 @@ def learn_channels(probe: Probe, thinking: Thinking | None) -> Channels:
 
 
 def _seen(probe: Probe, thinking: Thinking | None, body: str) -> Seen:
-    """`body` is ANSWER, or the pattern that begins calls."""
+    """The texts that lead up to `body`, which is `ANSWER` or the pattern that begins calls."""
     seen: Seen = defaultdict(list)
     for prompt, turn in _samples(probe, body):
         before, found, _ = with_holes(turn).partition(body)
@@ -100,13 +102,16 @@ def _samples(probe: Probe, body: str) -> Iterator[tuple[str, str]]:
 
 
 def _holds_thought(thinking: Thinking, lead: str, *, follows: bool) -> bool:
-    """Even an empty one. `follows` says that the lead comes after a prompt that opened none."""
+    """Whether `lead` contains a thought, even an empty one.
+
+    `follows` is True if `lead` comes right after a prompt that didn't open a thought.
+    """
     inside, closed, _ = lead.partition(thinking.closer)
     return bool(closed) and (not follows or thinking.opener in inside)
 
 
 def _at(seen: Seen, place: str | None) -> list[str]:
-    """Where a channel was never seen, it begins as it did elsewhere, less any whitespace."""
+    """The texts seen at a place. If none were, use one from another place, without its gap."""
     elsewhere = [without_gap(text) for texts in seen.values() for text in texts]
     return seen.get(place) or elsewhere[:1] or [""]
 
@@ -131,14 +136,14 @@ def _stage(thinking: Thinking | None, prompt: str) -> Stage:
 
 
 def _ending(probe: Probe, prompt: str) -> str:
-    """The part of a prompt that asks for a reply, which is the same after any message."""
+    """The generation prompt: the ending that asks for a reply, whatever the last message was."""
     unasked = probe.whole([says("user", QUESTION)], {}, tools=False, prompt=False)
     common = probe.markers.common_start([unasked.rpartition(QUESTION)[2], prompt])
     return squeezed(prompt.removeprefix(common)) or squeezed(prompt)
 
 
 def _between_answer_and_calls(probe: Probe, first: str) -> str:
-    """Empty if the two can't be in one turn."""
+    """What stands between an answer and a call. Empty if one turn can't have both."""
     after_answer = with_holes(probe.turns(replying(ANSWER, ARGUMENTS))).partition(ANSWER)[2]
     between, found, _ = after_answer.partition(first)
     return between if found and probe.before_end(between) == between else ""

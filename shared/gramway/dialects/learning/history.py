@@ -27,8 +27,9 @@ from gramway.dialects.learning.probe import (
 
 _NO_TOOLS: tuple[dict[str, Any], ...] = ({}, {"tools": None}, {"tools": []}, {"functions": ""})
 _THINKING_FIELDS = ("reasoning_content", "thinking", "reasoning", "content")
-_CALL_IDS = ("call{index:05}", "functions.{name}:{index}")  # Kimi's ids stand for the names.
-# Signs that a value was printed whole, by a template that expected text.
+# Kimi's template prints only the id, so the id must contain the tool's name.
+_CALL_IDS = ("call{index:05}", "functions.{name}:{index}")
+# Signs that the template expected text, and printed a whole dict or encoded JSON twice.
 _GARBLED = re.compile(rf"""'type': |"type": "t(ext|hinking)"|\{{'{KEY_1}'|\\"{KEY_1}""")
 
 _USER, _SYSTEM, _ASSISTANT = says("user", QUESTION), says("system", "Zqsystem"), replying(ANSWER)
@@ -37,7 +38,7 @@ _CALL = replying("", ARGUMENTS)
 _SYSTEM_REPAIRS = repairs.one_system_message, repairs.no_system_message, repairs.alternating
 _TEXT_REPAIRS = repairs.text_before_calls, repairs.text_with_results
 
-# Ordinary conversations, each with the repairs that may save it.
+# Ordinary conversations, each with the repairs to try if the template mishandles it.
 _TRIALS: tuple[tuple[list[Message], tuple[Repair, ...]], ...] = (
     ([_SYSTEM, _USER], _SYSTEM_REPAIRS),
     ([_SYSTEM, _LATER_SYSTEM, _USER], _SYSTEM_REPAIRS),
@@ -62,7 +63,7 @@ _TRIALS: tuple[tuple[list[Message], tuple[Repair, ...]], ...] = (
 
 
 def learn_shapes(probe: Probe) -> Probe:
-    """Each field of the history takes the first of its values that the template shows properly."""
+    """Set each field of `History` to the first value that the template renders properly."""
 
     def asked(probe: Probe, *, tools: bool = False) -> str:
         return probe.whole([_USER], {}, tools=tools, prompt=True)
@@ -87,7 +88,7 @@ def learn_shapes(probe: Probe) -> Probe:
 
 
 def with_repairs(probe: Probe, *, generic: bool) -> Probe:
-    """Adopt the fewest repairs with which each trial comes through whole."""
+    """Adopt the fewest repairs that let each trial conversation be rendered with nothing lost."""
     probe = _adopting(probe, [repairs.results_as_text] * generic)
     for messages, candidates in _TRIALS:
         choices = (each for size in range(3) for each in combinations(candidates, size))
@@ -100,7 +101,7 @@ def _survives(probe: Probe, messages: list[Message]) -> bool:
     tools = any("tool_calls" in message for message in messages)
     text = probe.whole(messages, {}, tools=tools, prompt=True)
     words = re.findall(rf"Zq\w+|{VALUE_1}", str(messages))
-    # Gemma 4's moves what was said with a call to after the result, and then ends the turn.
+    # Gemma 4's template moves the text beside a call to after the result, and ends the turn.
     if messages[-1]["role"] == "tool" and ANSWER in text.rpartition(RESULT)[2]:
         return False
     return all(word in text for word in [*words, *[DESCRIPTION] * tools])

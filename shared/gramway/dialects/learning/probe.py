@@ -1,4 +1,4 @@
-"""Render made-up conversations."""
+"""Render made-up conversations, to see what a chat template does with them."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +13,7 @@ from gramway.dialects.markers import Markers
 Render = Callable[[dict[str, Any]], str]
 Mode = Mapping[str, Any]  # Variables for the template.
 
-# Words that no template holds. The keys are in alphabetical order.
+# Words that no template contains. `KEY_1` sorts before `KEY_2`, to detect sorted keys.
 QUESTION, THOUGHT, ANSWER, RESULT = "Zqquestion", "Zqthought", "Zqanswer", "Zqresult"
 TOOL, DESCRIPTION, DEFINITION = "zqtool", "Zqdescription", "Zqdefinition"
 KEY_1, KEY_2, VALUE_1, VALUE_2 = "zqkeya", "zqkeyb", "zqvaluea", "zqvalueb"
@@ -49,10 +49,10 @@ def result(index: int = 0) -> Message:
 
 
 class Sample(NamedTuple):
-    """Two renderings from the end of the question."""
+    """Two renderings of a conversation, each cut to what follows the user's question."""
 
-    prompt: str  # What the model would be given.
-    turn: str  # How the same begins once the assistant's message has been added.
+    prompt: str  # With the generation prompt, as the model would be given it.
+    turn: str  # With the assistant's message instead.
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Probe:
         return replace(self, history=replace(self.history, **changes))
 
     def whole(self, messages: list[Message], mode: Mode, *, tools: bool, prompt: bool) -> str:
-        """Empty if the template refuses."""
+        """Render a conversation. Returns "" if the template raises an error."""
         given = conversation.variables(messages, [_FUNCTION] * tools, self.history, self.syntax)
         try:
             return self.render({**mode, **given, "add_generation_prompt": prompt})
@@ -79,7 +79,7 @@ class Probe:
         return text.rpartition(QUESTION)[2]
 
     def turns(self, *messages: Message, mode: Mode = MODES[0]) -> str:
-        """What follows the question when these messages do."""
+        """Render the question and then these messages, and return what follows the question."""
         tools = any("tool_calls" in message for message in messages)
         text = self.whole([says("user", QUESTION), *messages], mode, tools=tools, prompt=False)
         return text.rpartition(QUESTION)[2]
@@ -90,7 +90,7 @@ class Probe:
             yield Sample(prompt, self.turns(message, mode=mode))
 
     def before_end(self, text: str) -> str:
-        """The part of a text that a model could write before its turn ends."""
+        """Cut a text at the first marker that ends a turn."""
         ends = [*self.markers.ends, *self._unknown_end]
         return text[: min((text.index(end) for end in ends if end in text), default=len(text))]
 
@@ -100,7 +100,7 @@ class Probe:
 
     @cached_property
     def _unknown_end(self) -> list[str]:
-        """The marker that ends a turn, if the template was written for another vocabulary."""
+        """The marker that ends a turn, if it is missing from this model's vocabulary."""
         tail, prompt = self.after_answer, self.prompt({})
         if prompt and tail.endswith(prompt):  # Some templates always ask for another turn.
             words = _WORD.findall(prompt)[:1]

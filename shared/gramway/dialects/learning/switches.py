@@ -15,7 +15,7 @@ def learn_switches(probe: Probe, channels: Channels) -> Switches:
     trained = next((row for sign, row in known.EFFORTS.items() if sign in probe.source), EFFORTS)
     prompts = {effort: prompt(Switches(toggles).variables(effort)) for effort in trained}
     taken = [effort for effort, text in prompts.items() if text]
-    # Some templates take an effort that they don't know to mean no thinking.
+    # Some templates turn thinking off when they don't know the effort.
     thinking = [effort for effort in taken if channels.start(prompts[effort]).thought]
     efforts = [each for each in taken if each in thinking or each == "none" or not thinking]
     return Switches(toggles, tuple(efforts))

@@ -8,15 +8,16 @@ from gramway.dialects import known
 from gramway.dialects.learning.probe import ANSWER, ARGUMENTS, MODES, THOUGHT, Probe, replying
 from gramway.dialects.markers import squeezed
 
-# Where a prompt leaves the model: before a thought that it may begin, inside one, or past it.
+# Where a prompt leaves the model: before it may start thinking, inside its thinking, or past it.
 Stage = Literal["before", "inside", "past"]
 
 
 @dataclass(frozen=True)
 class Thinking:
-    opened: str  # All from the question to the thought. Empty if the template never shows one.
-    opener: str  # The marker that opens it.
-    end: str  # The marker that closes it, and the whitespace before that.
+    # The text between the question and the thought. Empty if the template never shows one.
+    opened: str
+    opener: str  # The marker that opens a thought.
+    end: str  # The marker that closes a thought, with the whitespace before it.
 
     @property
     def closer(self) -> str:
@@ -36,7 +37,7 @@ class Thinking:
 
 
 def learn_thinking(probe: Probe) -> Thinking | None:
-    # A thought that begins just as an answer does could not be told from one.
+    # Skip a thought that begins exactly as an answer does, since the two can't be told apart.
     answering = probe.turns(replying(ANSWER)).partition(ANSWER)[0]
     unmarked = {answering} & {probe.prompt(mode) for mode in MODES}
     messages = [replying(ANSWER, thought=THOUGHT)]

@@ -1,6 +1,6 @@
-"""Read calls as they are written, wherever their text is split.
+"""Parse tool calls as they stream in, however their text is split into pieces.
 
-The mask has settled the text's shape, so the reader only has to find the parts.
+The grammar has already guaranteed the syntax, so the reader only has to find the parts.
 """
 
 import json
@@ -34,7 +34,7 @@ class Reader:
         self._source = Source()
         self._input: list[str] = []
         self._between_calls = False
-        self.calls_read = 0  # To the end of their input.
+        self.calls_read = 0  # How many calls have been read to the end of their input.
         self._reading = self._read()
 
     def push(self, text: str) -> None:
@@ -42,8 +42,12 @@ class Reader:
         next(self._reading)
 
     def end(self) -> None:
-        """Across its terminals, a Lark grammar can spell the tag that ends its input. The mask is
-        then still within that input, so what follows is checked here."""
+        """Check that the text ends as the call syntax says it should.
+
+        The grammar doesn't guarantee it. A custom tool's Lark grammar can spell the closing tag
+        across several terminals, and then the reader leaves the input while the mask is still
+        inside it.
+        """
         last = (_regex(pattern, ()) for pattern in self._calls.syntax.last)
         if not self._between_calls or not any(each.fullmatch(self._source.text) for each in last):
             raise _overrun()
@@ -71,7 +75,7 @@ class Reader:
         if isinstance(syntax.arguments, Literal):
             return read_value(self._source, syntax.arguments, write)
         members = MemberReader(self._source, syntax.arguments, self._kinds[tool.name], write)
-        # Their shortest beginnings, since `starts` would wait to see if a longer one follows.
+        # Keep only the shortest prefixes, or `starts` would wait to see if a longer one follows.
         ends = {re.split(HOLES, pattern)[0] for pattern in syntax.next + syntax.last}
         return members.object([a for a in ends if not any(map(a.startswith, ends - {a}))])
 
@@ -81,7 +85,7 @@ class Reader:
             self._emit(Delta("input", text))
 
     def _unwrapping(self) -> Write:
-        """A custom tool's input is the one string among its arguments."""
+        """A `Write` for a custom tool, which passes on only the one string in its arguments."""
         source = Source()
         reading = _only_string(source, self._write)
 
@@ -93,7 +97,7 @@ class Reader:
 
 
 def first_head(calls: Calls, text: str) -> re.Match[str] | None:
-    """What comes before the first call's arguments, if the text begins with all of that."""
+    """Match everything before the first call's arguments. None until all of that has arrived."""
     return _head(calls.first, tuple(tool.name for tool in calls.tools), text, r"\s*")
 
 

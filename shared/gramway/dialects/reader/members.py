@@ -77,7 +77,7 @@ class MemberReader:
             yield from raw_string(source, CDATA[1] + end, self._write)
         elif len(kinds) == 1:
             yield from raw_string(source, end, self._write)
-        else:  # Only the whole of it shows what it is.
+        else:  # Its type is known only once all of it has been read.
             text = yield from source.until(end)
             if re.fullmatch(looks(notation, kinds), text):
                 self._write(as_json(notation.values, text))

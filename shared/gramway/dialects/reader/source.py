@@ -1,4 +1,4 @@
-"""Text that arrives in pieces, for generators to read. They yield to wait for more."""
+"""Text that arrives in pieces. Its readers are generators, which yield to wait for more."""
 
 from collections.abc import Callable, Collection, Generator
 from typing import TypeVar
@@ -10,7 +10,7 @@ Write = Callable[[str], object]
 
 class Source:
     def __init__(self, text: str = "") -> None:
-        self.text = text  # What has come and is not yet read.
+        self.text = text  # The text that has arrived and is still unread.
 
     def take(self, count: int = 1) -> Reading[str]:
         while len(self.text) < count:
@@ -24,7 +24,7 @@ class Source:
         return self.text[0]
 
     def starts(self, options: Collection[str]) -> Reading[str | None]:
-        """The longest of the options that comes next, if any does. It is left unread."""
+        """The longest option that the unread text starts with, or None. Nothing is consumed."""
         while any(each.startswith(self.text) and each != self.text for each in options):
             yield
         return max(filter(self.text.startswith, options), key=len, default=None)
