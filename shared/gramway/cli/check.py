@@ -12,7 +12,8 @@ from gramway.cli.files import blaming_constraint, read_text
 from gramway.cli.options import FILE, flag
 from gramway.cli.remote import Remote
 
-SHOWN = 40  # Characters of a sample on each side of the place where it stops.
+# How many characters of a sample to show on each side of the place where it stops matching.
+SHOWN = 40
 
 _KINDS = {"schema": "json_schema", "grammar": "grammar", "regex": "regex"}
 _SUFFIXES = {
@@ -29,12 +30,12 @@ _SUFFIXES = {
 @click.argument("samples", nargs=-1)
 @flag(
     "--kind",
-    "What FILE holds.  [default: by its suffix]",
+    "The kind of constraint in FILE.  [default: by its suffix]",
     type=click.Choice(list(_KINDS), case_sensitive=False),
 )
 @flag(
     "--sample-file",
-    "A file whose text, less its last line break, is a sample.",
+    "A file that holds one sample. Its final line break is ignored. Repeat it for several.",
     type=FILE,
     multiple=True,
 )

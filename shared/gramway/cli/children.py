@@ -10,8 +10,10 @@ from pathlib import Path
 
 from gramway.errors import SetupError
 
-GRACE = 30.0
-# The children join this shell's process group. Its input closes when we exit, even by SIGKILL.
+GRACE = 30.0  # Seconds that a child has to stop before it is killed.
+# A shell that cleans up after us. The children join its process group, and it waits for its stdin
+# to close, which happens when we exit, even by SIGKILL. It then kills the group and removes our
+# temporary folder.
 _REAPER = 'read _; trap "" TERM; kill 0; rm -rf "$0"'
 
 
@@ -19,7 +21,7 @@ class Children:
     def __init__(self, group: int) -> None:
         self._group = group
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self.restartable: set[str] = set()  # The stack goes on when one of these stops.
+        self.restartable: set[str] = set()  # The children whose exit doesn't stop the others.
 
     def start(
         self, name: str, command: list[str], environment: Mapping[str, str] | None = None
@@ -29,7 +31,7 @@ class Children:
         )
 
     def ending(self, name: str) -> str | None:
-        """A sentence on how a child has stopped. None while it runs."""
+        """A sentence that says how a child stopped, or None if it is still running."""
         if (status := self._processes[name].poll()) is None:
             return None
         if status == -signal.SIGKILL:
@@ -39,13 +41,14 @@ class Children:
         return f"The {name} stopped, with status {status}."
 
     async def pause(self, seconds: float) -> None:
+        """Sleep, and then raise if a child that can't be restarted has stopped."""
         await asyncio.sleep(seconds)
         for name in self._processes:
             if name not in self.restartable and (ending := self.ending(name)):
                 raise SetupError(ending)
 
     def stop(self) -> None:
-        """Redis goes last, so that the others can end their open requests in good order."""
+        """Stop in reverse order, so that Redis is still up while the others end their requests."""
         for process in reversed(self._processes.values()):
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
@@ -56,7 +59,7 @@ class Children:
 
 @contextmanager
 def supervised() -> Iterator[tuple[Children, Path]]:
-    # A socket's path has room for about 100 bytes.
+    # A Unix socket's path is limited to about 100 bytes, so avoid a long TMPDIR.
     folder = tempfile.mkdtemp(
         prefix="gramway-", dir="/tmp" if len(tempfile.gettempdir()) > 64 else None
     )

@@ -10,7 +10,7 @@ from gramway.errors import SetupError
 
 
 def installed(package: str, versions: str) -> Path:
-    """The folder of a package's programs. It is installed once."""
+    """Install a package if it isn't installed yet, and return the folder of its programs."""
     with naming_a_full_disk(f"install {package}", cache_room()):
         prefix = cache_folder("programs", package)
         if not (done := prefix / "installed").exists():

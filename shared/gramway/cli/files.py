@@ -82,16 +82,18 @@ def check_output(output: Path, *inputs: Path | None) -> None:
 
 
 class Keys:
-    """Holds a file's rows to the keys that they may have, so that none is dropped in silence."""
+    """Checks the keys of a file's rows, so that none is silently ignored."""
 
     def __init__(self, known: Collection[str], vital: Mapping[str, str] = {}) -> None:
-        """`vital` maps words to the key that they probably mean, where a row that lacks that key
-        would give a wrong result."""
+        """`vital` is for the keys without which a row would give a wrong result.
+
+        It maps each word that a user might write for such a key to the key itself.
+        """
         self._meant = {key: key for key in known} | dict(vital)
         self._known, self._vital, self._warned = known, set(vital.values()), set[str]()
 
     def check(self, place: str, keys: Collection[str]) -> None:
-        """A slip for a missing vital key is an error, and any other unknown key a warning."""
+        """Warn of each unknown key, or raise if it looks like a typo for a missing vital key."""
         for key in keys:
             if key in self._known:
                 continue
@@ -112,7 +114,7 @@ def warn(message: str) -> None:
 
 @contextmanager
 def blaming(place: str, *faults: type[Exception]) -> Iterator[None]:
-    """Report a fault in the user's input, with where it is."""
+    """Turn an error caused by the user's input into a message that starts with `place`."""
     faults += ValueError, RecursionError, msgspec.DecodeError, click.ClickException
     try:
         yield
@@ -122,7 +124,7 @@ def blaming(place: str, *faults: type[Exception]) -> Iterator[None]:
 
 @contextmanager
 def blaming_constraint(path: Path | None) -> Iterator[None]:
-    """A gateway says where in a constraint a fault is. This adds which file that came from."""
+    """Add the file's name to a gateway's error about the constraint that came from it."""
     try:
         yield
     except ServerError as error:

@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 @click.option(
     "--replies",
     type=click.File(encoding="utf-8-sig", errors="replace"),
-    help='Read these raw replies instead, as a worker would: JSON Lines of {"request": a Chat '
-    'Completions body, "reply": its text}. - is standard input.',
+    help="Instead, show how a worker would parse the model output in this file (- for standard "
+    "input). Each line is JSON with `request`, a Chat Completions body, and `reply`, the "
+    "raw text.",
 )
 def inspect(model: str, backend: str, replies: TextIO | None, **given: Any) -> None:
-    """Show how MODEL would be served. It needs no server, and downloads and loads no weights."""
+    """Show how MODEL would be served, with no server and without downloading its weights."""
     with preview(model, backend, **given) as found:
         if replies:
             _read(replies, found, model)

@@ -1,6 +1,6 @@
-"""Replace a worker's process with a new one, which is the only way to end a stuck thread.
+"""Restart a worker with exec, which is the only way to end a thread that is stuck.
 
-It keeps its process id, so whatever supervises the worker has nothing to do.
+The process id stays the same, so whatever supervises the worker has nothing to do.
 """
 
 import os
@@ -10,17 +10,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-MOST_REFUSED = 1000  # An environment variable has room for so many digests.
+# The most grammar hashes to pass on, since an environment variable's size is limited.
+MOST_REFUSED = 1000
 _REFUSED = "_GRAMWAY_REFUSED_GRAMMARS"
 
 
 def inherited_refusals() -> tuple[str, ...]:
-    """The grammars that got earlier processes stuck. Empty unless this one replaced another."""
+    """Hashes of the grammars that hung this worker before it was restarted, if it was."""
     return tuple(os.environ.get(_REFUSED, "").split())
 
 
 def replace_process(refused: Sequence[str]) -> NoReturn:
-    # A native library's open files would outlast the process, and a GPU's memory with them.
+    # Files that a native library opened would survive the exec, and keep GPU memory with them.
     for descriptor in (int(path.name) for path in Path("/dev/fd").iterdir()):
         with suppress(OSError):
             os.set_inheritable(descriptor, descriptor <= 2)

@@ -1,4 +1,4 @@
-"""What the banner, the log and `gramway inspect` say of a model."""
+"""The lines that describe a model in the start-up banner, the log and `gramway inspect`."""
 
 from collections.abc import Iterable
 
@@ -40,7 +40,7 @@ def dialect_report(dialect: Dialect) -> list[tuple[str, str]]:
 
 
 def spelled(sampling: SamplingDefaults) -> str:
-    """The temperature, and whatever else is in effect."""
+    """The values as text: always the temperature, and any other that isn't standard."""
     standard = asdict(SamplingDefaults()) | {"temperature": None}
     return ", ".join(f"{k} {v:g}" for k, v in asdict(sampling).items() if v != standard[k])
 

@@ -12,9 +12,9 @@ STOPPING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def until_signal(work: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> bool:
-    """The first signal sets the event that `work` is given, and the second cancels it.
+    """Run `work`. The first signal sets the event that it is given, and the second cancels it.
 
-    Returns whether a signal came. If none did, a later one ends the process.
+    Returns whether a signal came. If none did, the default handlers are restored.
     """
     loop, stop = uvloop.new_event_loop(), asyncio.Event()
     task = loop.create_task(work(stop))

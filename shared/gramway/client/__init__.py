@@ -1,4 +1,4 @@
-"""The Python API. Its requests run on an event loop of its own, so any thread may call it."""
+"""The Python API. Requests run on a private event loop, so any thread may call it."""
 
 import asyncio
 import warnings
@@ -27,7 +27,7 @@ __all__ = ["Attachment", "Decision", "Failure", "Gramway", "Result"]
 T = TypeVar("T")
 Schema = Mapping[str, Any] | str  # JSON Schema, or its text.
 
-# While one text is slow, later ones go on, up to this many times the number that run at once.
+# While waiting for one slow text, start at most this many times `at_once` later ones.
 AHEAD = 8
 
 _BULK = {"service_tier": "flex"}
@@ -35,10 +35,10 @@ _CLOSED = "This model has been closed."
 
 
 class Gramway:
-    """A model in this process or, with `url`, one that a gateway serves.
+    """A model loaded in this process or, with `url`, one that a gateway serves.
 
-    Each method's further keywords, such as `max_tokens`, are fields of the HTTP request.
-    The exception is `detail`, which is for each image that has none of its own.
+    Each method's extra keywords, such as `max_tokens`, are sent as fields of the request. The
+    exception is `detail`, which sets the detail of each image that doesn't have its own.
     """
 
     def __init__(
@@ -119,10 +119,10 @@ class Gramway:
     def extract_many(
         self, texts: Iterable[Prompt], schema: object, *, system: str | None = None, **fields: Any
     ) -> Iterator[Result[Any] | Failure]:
-        """`extract` for each text, in order, with many at work at once.
+        """Run `extract` on many texts concurrently, and yield the results in order.
 
-        A text that fails gives a `Failure`. A fault that any text would meet, such as a bad
-        schema, is raised. On a gateway it is bulk work, which gives way to other requests.
+        A text that fails yields a `Failure`. An error that would hit every text, such as a bad
+        schema, is raised. On a gateway the requests have low priority, so others go first.
         """
         if isinstance(texts, str) or is_attachable(texts):
             raise TypeError("extract_many takes many texts. For one, use extract.")
@@ -134,9 +134,10 @@ class Gramway:
     def decide(
         self, state: object, questions: Mapping[str, Mapping[str, Any]], **fields: Any
     ) -> dict[str, Decision]:
-        """Give each option of each question a probability. Both are as on /v1/systemone.
+        """Answer questions about `state`, the text to judge, with a probability for each option.
 
-        The state may also be an image or a PDF, or a list that has some among its texts.
+        Both arguments take the same form as in a request to /v1/systemone. The state may also be an
+        image or a PDF, or a list of those and texts.
         """
         body = decision_body({"state": state, "questions": questions, **fields})
         return self._wait(self._start(partial(self._decide, body)))
@@ -144,7 +145,10 @@ class Gramway:
     def decide_many(
         self, requests: Iterable[Mapping[str, Any]], **fields: Any
     ) -> Iterator[dict[str, Decision] | Failure]:
-        """As `extract_many`, for `decide`. A request holds the arguments that `fields` lacks."""
+        """Run `decide` on many requests, as `extract_many` does for `extract`.
+
+        Each request is a mapping of `decide`'s arguments. Those in `fields` apply to all.
+        """
         bodies = ({**_BULK, **request, **fields} for request in requests)
         yield from self._in_order(bodies, decision_body, self._decide)
 
@@ -154,13 +158,15 @@ class Gramway:
         body_of: Callable[[Any], Body],
         send: Callable[[Body], Awaitable[T]],
     ) -> Iterator[T | Failure]:
-        at_once = 2 * self._wait(self._start(self._server.slots))  # So no slot waits for a row.
+        # Twice the slots, so that a request is always waiting when a slot comes free.
+        at_once = 2 * self._wait(self._start(self._server.slots))
         bulk = Bulk(at_once)
         started: deque[Future[T | Failure]] = deque()
         try:
             for item in items:
                 try:
-                    body = body_of(item)  # Now, since the next item may be the same PIL image.
+                    # Read it now: the caller may reuse one PIL image for the next item.
+                    body = body_of(item)
                 except GramwayError as error:
                     started.append(failed := Future[T | Failure]())
                     failed.set_result(Failure(error))
@@ -193,7 +199,7 @@ class Gramway:
         return Result(text, text, *rated, choice["finish_reason"])
 
     async def _post(self, path: str, body: Body) -> Any:
-        """It waits while the queue or the key's limit is full."""
+        """Send a request. If the queue is full or the key is at its limit, wait and try again."""
         data = await asyncio.to_thread(encode, path, self._routing | body)
         while True:
             try:
@@ -223,10 +229,10 @@ class Gramway:
     def _wait(self, future: Future[T]) -> T:
         try:
             return future.result()
-        except CancelledError:  # By `close`.
+        except CancelledError:  # `close` cancelled it.
             raise RuntimeError(_CLOSED) from None
         finally:
-            future.cancel()  # After Ctrl-C, nobody waits for it.
+            future.cancel()  # Stop the work if Ctrl-C interrupted the wait.
 
 
 def _extracting(shape: Shape) -> dict[str, Any]:

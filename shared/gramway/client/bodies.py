@@ -1,6 +1,6 @@
-"""Turn what a caller gives as a prompt or a state into the body of a request.
+"""Turn a caller's prompt or decision state into the body of a request.
 
-Attachments stay as they are until `encode`, so a request that waits its turn holds no file.
+Attachments aren't read until `encode`, so a waiting request keeps no file in memory.
 """
 
 import json
@@ -48,7 +48,7 @@ def decision_body(fields: Mapping[str, Any]) -> Body:
 
 
 def encode(path: str, body: Mapping[str, Any]) -> bytes:
-    """It reads the attachments' files, so it blocks."""
+    """Encode a body as JSON. This blocks while it reads the attachments' files."""
 
     def attach(value: object) -> object:
         if not isinstance(value, Attachment):
@@ -58,7 +58,7 @@ def encode(path: str, body: Mapping[str, Any]) -> bytes:
     try:
         return msgspec.json.encode(body, enc_hook=attach)
     except UnicodeEncodeError:
-        # Half a surrogate pair can only be written as an escape. The server reads it as U+FFFD.
+        # UTF-8 can't hold a lone surrogate, so escape it. The server reads it as U+FFFD.
         return json.dumps(body, default=lambda value: _plain(value, attach)).encode()
 
 
@@ -89,7 +89,7 @@ def _messages(prompt: object, detail: Detail | None) -> Sequence[object]:
 
 
 def _parts_with_a_file(value: object) -> Sequence[Any]:
-    """Empty if it has no file."""
+    """The value as a list of parts, or an empty one if none of them is an image or a PDF."""
     parts = value if isinstance(value, list | tuple) else [value]
     return parts if any(map(is_attachable, parts)) else ()
 

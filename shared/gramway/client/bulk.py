@@ -1,4 +1,4 @@
-"""What a long job does about a fault: fail one text, try again, or stop."""
+"""How a bulk job handles an error: fail that one text, retry, or stop."""
 
 import asyncio
 import logging
@@ -9,15 +9,16 @@ from typing import TypeVar
 from gramway.client.results import Failure
 from gramway.errors import Code, GramwayError
 
-RETRY_SECONDS, RETRY_PAUSE = 60, 1.0  # How long a gateway may be away, and the time between tries.
+# How long to keep retrying while a gateway is down, and the pause between tries.
+RETRY_SECONDS, RETRY_PAUSE = 60, 1.0
 
-# The faults that one text can cause. Any other would be the same for every text.
-_OF_ONE_TEXT = {
+# The errors that one text can cause. Any other would recur for every text.
+_PER_TEXT_ERRORS = {
     *(Code.CONTEXT_LENGTH_EXCEEDED, Code.REQUEST_TOO_LARGE, Code.DEADLINE_EXCEEDED),
     *(Code.CONSTRAINT_VIOLATED, Code.CONSTRAINT_TOO_SLOW, Code.WORKER_LOST, Code.INTERNAL_ERROR),
 }
-_FIELDS_OF_ONE_TEXT = ("messages", "state", "images")
-_OF_A_RESTART = {Code.SHUTTING_DOWN, Code.NO_WORKER, Code.QUEUE_UNAVAILABLE}
+_PER_TEXT_FIELDS = ("messages", "state", "images")
+_RESTART_ERRORS = {Code.SHUTTING_DOWN, Code.NO_WORKER, Code.QUEUE_UNAVAILABLE}
 
 T = TypeVar("T")
 
@@ -28,12 +29,12 @@ class Bulk:
     """Runs the requests of one `extract_many` or `decide_many`, at most `at_once` at a time."""
 
     def __init__(self, at_once: int) -> None:
-        self._room = asyncio.Semaphore(at_once)
+        self._semaphore = asyncio.Semaphore(at_once)
         self._has_answered = False
         self._outage_began: float | None = None
 
     async def run(self, ask: Callable[[], Awaitable[T]]) -> T | Failure:
-        async with self._room:
+        async with self._semaphore:
             while True:
                 try:
                     outcome = await _result_or_failure(ask)
@@ -47,7 +48,7 @@ class Bulk:
                     return outcome
 
     def _is_outage(self, error: GramwayError | ConnectionError) -> bool:
-        if isinstance(error, ConnectionError) or error.code in _OF_A_RESTART:
+        if isinstance(error, ConnectionError) or error.code in _RESTART_ERRORS:
             return True
         # The name is right if the model has answered, so its workers must be restarting.
         return error.code is Code.MODEL_NOT_FOUND and self._has_answered
@@ -66,7 +67,7 @@ async def _result_or_failure(ask: Callable[[], Awaitable[T]]) -> T | Failure:
         return await ask()
     except GramwayError as error:
         is_cut_short = (error.code, error.param) == (Code.LIMIT_EXCEEDED, "max_tokens")
-        names_the_text = (error.param or "").startswith(_FIELDS_OF_ONE_TEXT)
-        if error.code in _OF_ONE_TEXT or is_cut_short or names_the_text:
+        names_the_text = (error.param or "").startswith(_PER_TEXT_FIELDS)
+        if error.code in _PER_TEXT_ERRORS or is_cut_short or names_the_text:
             return Failure(error)
         raise

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Options(TypedDict, total=False):
-    """Each is the worker's flag of the same name."""
+    """Each has the same meaning as the worker's flag of that name, such as --gpu-layers."""
 
     slots: int
     context: int

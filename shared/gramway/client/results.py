@@ -14,7 +14,8 @@ class Result(Generic[T]):
 
     value: T
     text: str  # As the model wrote it.
-    # By JSON pointer, how likely each value is, and the other options of an enum or a boolean.
+    # Both are keyed by a value's JSON pointer, such as "/total". `confidence` is the probability of
+    # the value. `alternatives` has the probabilities of the other options of an enum or a boolean.
     confidence: dict[str, float]
     alternatives: dict[str, dict[str, float]]
     finish_reason: Literal["stop", "length"] = "stop"
@@ -23,7 +24,7 @@ class Result(Generic[T]):
 
 @dataclass(frozen=True)
 class Failure:
-    """In the place of a result, for a text that has no answer."""
+    """Stands in for a `Result` when a text couldn't be answered."""
 
     error: GramwayError
     value: None = None
@@ -44,7 +45,7 @@ class Decision:
 
     @staticmethod
     def of(answer: dict[str, Any]) -> "Decision":
-        """From one of the `answers` of /v1/systemone."""
+        """Convert one of the `answers` from /v1/systemone, where "noul" means yes-or-no."""
         if answer["type"] == "noul":
             yes = answer["noul"]
             return Decision(yes >= 0.5, {"true": yes, "false": 1 - yes})

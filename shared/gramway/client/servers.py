@@ -1,4 +1,4 @@
-"""The two places where the Python API's requests can go. Both take the HTTP API's bodies."""
+"""Where the Python API sends a request: to this process, or to a gateway over HTTP."""
 
 import json
 import socket
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 CHAT, DECIDE = "/v1/chat/completions", "/v1/systemone"
 
-# A request may wait long in the queue, so there is no read timeout. Instead, the system probes a
-# silent connection, and drops it once the host has not answered for a minute.
+# A request may wait a long time in the queue, so there is no read timeout. Instead, TCP keepalive
+# drops a connection once the other host has been silent for a minute.
 _TCP_OPTIONS = {
     "TCP_KEEPIDLE": 30,
-    "TCP_KEEPALIVE": 30,  # The same, on macOS.
+    "TCP_KEEPALIVE": 30,  # The name of TCP_KEEPIDLE on macOS.
     "TCP_KEEPINTVL": 10,
     "TCP_KEEPCNT": 3,
-    "TCP_USER_TIMEOUT": 60_000,  # On Linux, for a host that goes while a request is being sent.
+    "TCP_USER_TIMEOUT": 60_000,  # On Linux, for a host that dies while a request is being sent.
 }
 
 
@@ -35,7 +35,7 @@ class Answered(NamedTuple):
 
 class Server(Protocol):
     async def post(self, path: str, body: bytes) -> Answered:
-        """A refusal or a fault is raised as a `GramwayError`."""
+        """Raises a `GramwayError` if the request is refused or fails."""
 
     async def slots(self) -> int:
         """How many answers it can write at once."""
@@ -78,7 +78,7 @@ class OverHttp:
         headers = {"content-type": "application/json"}
         headers |= {"authorization": f"Bearer {api_key}"} if api_key else {}
         timeout = httpx.Timeout(None, connect=10)
-        # The gateway closes a connection that is idle for 5 s, so none is reused near that time.
+        # The gateway closes a connection after 5 idle seconds, so expire ours well before.
         limits = httpx.Limits(keepalive_expiry=2)
         try:
             http = httpx.AsyncClient(
@@ -127,12 +127,15 @@ class OverHttp:
 
 
 async def _once(body: bytes) -> AsyncIterator[bytes]:
-    """As bytes, a body would live until the garbage collector found httpx's response."""
+    """Wrap a body so that it is freed once sent. httpx would keep plain bytes until a GC run."""
     yield body
 
 
 async def _keep_alive(event: str, details: dict[str, Any]) -> None:
-    """httpx takes these options only on a transport, and giving one turns off HTTP_PROXY."""
+    """Turn on TCP keepalive for each new connection, through httpx's trace hook.
+
+    The usual way is a custom transport, but that makes httpx ignore HTTP_PROXY.
+    """
     if event.endswith(".connect_tcp.complete"):
         connection = details["return_value"].get_extra_info("socket")
         with suppress(OSError):  # It may have been closed already.

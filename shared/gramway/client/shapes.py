@@ -22,7 +22,8 @@ def shape_of(schema: Any) -> Shape:
     def parse(text: str) -> Any:
         try:
             return adapter.validate_json(text)
-        except ValidationError as error:  # A validator in Python, which no schema shows.
+        # From a Pydantic validator, whose rule isn't in the JSON Schema.
+        except ValidationError as error:
             faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
             message = f"The answer was refused by {error.title}. {'; '.join(faults)}"
             raise GramwayError(Code.CONSTRAINT_VIOLATED, message) from None

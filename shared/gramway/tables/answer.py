@@ -17,7 +17,7 @@ class Answer(NamedTuple):
 
     @staticmethod
     def failed(error: GramwayError) -> "Answer":
-        """Rows whose files are the same share an answer, so it names no file."""
+        """The message names no file, since rows with identical files share one answer."""
         message = with_names(error.message, ["the file"])
         return Answer(error=re.sub("^the file", "The file", message))
 

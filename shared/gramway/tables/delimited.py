@@ -18,14 +18,15 @@ csv.field_size_limit(2**31 - 1)  # A cell may hold a whole document.
 
 
 def read_delimited(text: Text, needs: Sequence[str]) -> Table:
-    declared = re.fullmatch(r"sep=(.)\s*", next(iter(text), ""))  # A line that Excel obeys.
+    # Excel takes a first line such as "sep=;" as the separator.
+    declared = re.fullmatch(r"sep=(.)\s*", next(iter(text), ""))
     separator = declared[1] if declared else max(SEPARATORS, key=partial(_fit, text, needs))
     lines = partial(_lines, text, separator, skip=1 if declared else 0)
     return grid_table(text.name, lines, needs, text.notes)
 
 
 def _fit(text: Text, needs: Sequence[str], separator: str) -> tuple[int, int, int]:
-    """How well a separator makes a table. `csv.Sniffer` is misled by titles and by prose."""
+    """Score a separator by how table-like it makes the file. Titles and prose fool csv.Sniffer."""
     top: list[Line] = []
     with suppress(SetupError):
         top.extend(islice(not_blank(_lines(text, separator, strict=False)), TOP))
@@ -34,8 +35,8 @@ def _fit(text: Text, needs: Sequence[str], separator: str) -> tuple[int, int, in
     header = top[find_header(top, needs)]
     width = len(header.cells)
     regular = sum(len(line.cells) == width for line in top)
-    # With one column, the separator is one that splits no line. But that is true of any separator
-    # that the file lacks, so it counts only if the column is known by its name.
+    # A separator that isn't in the file gives a perfectly regular table of one column. So one
+    # column counts as regular only if its header is a name that the caller needs.
     met = needs_met(header, needs)
     return met, regular if width > 1 or met else 0, width
 

@@ -7,14 +7,16 @@ from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
-MAX_DEPTH = 4  # An object that lies deeper is one field.
+# An object nested deeper than this gets one column, rather than one for each property.
+MAX_DEPTH = 4
 
 
 @dataclass(frozen=True)
 class Field:
     path: tuple[str, ...]
     kinds: frozenset[str] = frozenset()  # Its JSON types apart from null, with "date" as one.
-    inner: frozenset[str] = frozenset()  # Its properties that are fields of their own.
+    # If it is an object, the properties that have columns of their own.
+    inner: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -43,7 +45,7 @@ def steps(pointer: str) -> tuple[str, ...]:
 
 
 def fields_of(root: Any, limit: int | None = None) -> list[Field]:
-    """In the schema's order. What is malformed is passed over, since the server refuses it."""
+    """The fields in the schema's order. Malformed parts are skipped; the server reports them."""
     return list(islice(_fields(root, [root], (), set()), limit))
 
 

@@ -14,8 +14,8 @@ _DOCUMENTS = {".rtf", ".svg"}  # Their bytes can pass for text.
 
 
 def read_folder(folder: Path, encoding: str | None) -> Table:
-    """Its columns are `file` and `text`. Folders inside it are read too, and hidden files not."""
-    is_text: dict[str, bool] = {}  # By name. The others are images and PDFs.
+    """A table with the columns `file` and `text`. Subfolders are read, and hidden files skipped."""
+    is_text: dict[str, bool] = {}  # By file name. False for an image or a PDF.
     skipped: list[str] = []
     guesses: list[str] = []
     for path in folder.rglob("*"):
@@ -55,7 +55,7 @@ def read_single_file(path: Path) -> Table:
 
 
 def naming_files(table: Table, column: str, folder: Path) -> Table:
-    """The column's paths begin in `folder`, unless they are absolute."""
+    """Treat `column` as the path of each row's file. Relative paths start at `folder`."""
     column = table.column(column)
 
     def file_of(row: Row) -> Path | None:

@@ -1,4 +1,4 @@
-"""Find the table in a grid of cells, which is what a CSV file and a sheet both are."""
+"""Find the header and the rows in a grid of cells, from a CSV file or a worksheet."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -35,10 +35,14 @@ def needs_met(line: Line, needs: Sequence[str]) -> int:
 
 
 def find_header(top: list[Line], needs: Sequence[str]) -> int:
-    """The first line with the names that are needed, or else the first as full as most are."""
+    """The index of the header among the top lines.
+
+    It is the line with the most of the column names in `needs`. If no line has any, it is the first
+    that has at least the usual number of filled cells.
+    """
     met = [needs_met(line, needs) for line in top]
     if any(met):
-        # A title is one cell, and it may be the name of a column.
+        # Prefer a line of several cells, since a one-cell title may match a column's name.
         return max(range(len(top)), key=lambda index: (met[index], top[index].filled > 1))
     # pandas leaves the header's first cell empty, so a line's first cell always counts.
     widths = [line.filled + (line.cells[0] == "") for line in top]
@@ -71,9 +75,10 @@ def grid_table(name: str, lines: Lines, needs: Sequence[str], notes: list[str]) 
 
 
 def _check_is_header(header: Line, above: list[Line]) -> None:
-    """A misspelt column may match a cell, and the rows above that cell must not pass for a title.
+    """Refuse a header that has a full row above it, which would be skipped as if a title.
 
-    A line of two cells is let through, since a title often has lines such as "Date, 1 May".
+    That happens when a misspelt column name matches a data cell. A line of two cells is allowed,
+    since a title often has lines such as "Date, 1 May".
     """
     if full := next((line for line in above if line.filled >= max(header.filled, 3)), None):
         names = listed([as_text(cell) for cell in full.cells if cell != ""])
@@ -84,7 +89,7 @@ def _check_is_header(header: Line, above: list[Line]) -> None:
 
 
 def _column_names(header: Line, below: list[Line], needs: Sequence[str]) -> dict[int, str]:
-    """By index. A column with no name is named by its letter, or left out if it is empty."""
+    """Column names by index. An unnamed column is named by its letter, or dropped if empty."""
     used = {index for line in below for index, cell in enumerate(line.cells) if cell != ""}
     names: dict[int, str] = {}
     taken: set[str | None] = set()

@@ -10,7 +10,8 @@ from gramway.errors import SetupError
 from gramway.tables.source import Text
 from gramway.tables.table import Row, Table
 
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # Python writes NaN for no value.
+# Read NaN as null, since Python writes it for no value.
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 _NOT_SPACE = re.compile(r"\S")
 _NEXT_ITEM = re.compile(r"[\s,]*")
 
@@ -18,7 +19,7 @@ _NEXT_ITEM = re.compile(r"[\s,]*")
 class JsonRow(NamedTuple):
     place: str
     cells: dict[str, Any]
-    text: str  # As it was written, with any key that repeats and every digit of a number.
+    text: str  # The row as written, which keeps repeated keys and every digit of a number.
 
 
 def read_json_lines(text: Text) -> Table:
@@ -52,7 +53,7 @@ def _values(text: Text) -> Iterator[tuple[str, Any, str]]:
 
 
 def _has_one_on_each_line(text: Text) -> bool:
-    """By the first two lines, either of which may be the broken one."""
+    """Whether it is JSON Lines. Two lines are tried, since one of them may be broken."""
     first, second, *_ = *islice(filter(str.strip, text), 2), "", ""
     if not first.lstrip().startswith("{"):
         return False
@@ -75,7 +76,7 @@ def _items(array: str) -> Iterator[tuple[Any, str]]:
 
 
 def _decode(piece: str, name: str, line: int) -> Iterator[tuple[int, Any, str]]:
-    """Each value in a piece of the file that starts at `line`, between its line and its text."""
+    """Yield (line number, value, text) for each JSON value in a piece that starts at `line`."""
     piece, start, end = piece.rstrip(), 0, 0
     while found := _NOT_SPACE.search(piece, end):
         line += piece.count("\n", start, found.start())

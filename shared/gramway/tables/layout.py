@@ -26,12 +26,15 @@ class Layout:
         return name
 
     def review(self, answer: Answer) -> list[str]:
-        """The columns that hold a doubtful value."""
+        """The columns with a value whose confidence is below `review_below`."""
         doubts = (at for at, chance in answer.confidence.items() if chance < self._review_below)
         return list(dict.fromkeys(self.column_of(pointer) for pointer in doubts))
 
     def column_of(self, pointer: str) -> str:
-        """A null in the place of an object has no column, and goes by its path."""
+        """The column that holds a value.
+
+        A null in place of an object has none, so give its path.
+        """
         path = steps(pointer)
         found = (name for field, name in self._fields.items() if field.holds(path))
         return next(found, ".".join(path) or "value")

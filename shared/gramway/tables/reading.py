@@ -23,10 +23,11 @@ def read_table(
 ) -> Table:
     """Open a CSV, XLSX or JSON Lines file, a folder of files, or one image or PDF.
 
-    `needs` are names of columns that help to find the header under a title, the separator and
-    the sheet. It is no fault here if some are missing. `file_column` names an image or a PDF for
-    each row. Every fault is raised as a `SetupError`, which for one in a row may be only when the
-    loop reaches it.
+    `needs` are column names that the caller expects. They help to find the header, the separator
+    and the sheet, and it isn't an error here if some are missing. `file_column` is a column with
+    the path of each row's image or PDF.
+
+    Every error is a `SetupError`. One in a row may not be raised until iteration reaches it.
     """
     if path.is_dir() or is_single_file(path):
         if file_column:
@@ -39,7 +40,7 @@ def read_table(
 
 
 def is_single_file(path: Path) -> bool:
-    """Whether it is an image or a PDF. A pipe never is, since a look would use up its start."""
+    """Whether it is an image or a PDF. A pipe never counts, since peeking would consume it."""
     return path.is_file() and path.suffix.lower() in ("", *SUFFIXES) and is_image_or_pdf(path)
 
 

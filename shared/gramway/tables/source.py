@@ -15,7 +15,7 @@ import chardet
 
 from gramway.errors import SetupError
 
-# What Excel and Notepad save in, around the world. A shorter list makes for better guesses.
+# The encodings that Excel and Notepad save in. Keeping the list short improves the guesses.
 _ENCODINGS = [
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
     *("cp874", "cp932", "cp949", "gb18030", "big5", *(f"cp{page}" for page in range(1250, 1258))),
@@ -37,7 +37,7 @@ class Source:
         self._path = path
         self._compressed = path.suffix.lower() == ".gz"
         self.suffix = (path.with_suffix("") if self._compressed else path).suffix.lower()
-        self._piped = None  # A pipe can be read only once.
+        self._piped = None  # A pipe's content, which is kept since a pipe can be read only once.
         if content is not None:
             self._piped, self._compressed = content, False
         elif self.name == "-":
@@ -84,7 +84,7 @@ class Text:
                 raise SetupError(f"{self.name} is not {self._encoding} throughout.") from None
 
     def _checked(self, line: str, number: int) -> str:
-        """Bad bytes are found here, and not by the decoder, which can't say on which line."""
+        """Refuse a line with bad bytes. The decoder could too, but wouldn't say which line."""
         try:
             line.encode()
         except UnicodeEncodeError:
@@ -98,7 +98,7 @@ def guess_encoding(source: Source) -> str:
     """Plain ASCII says nothing about an encoding, so the guess is made from the other lines."""
     with source.open() as file:
         sample = file.read(4096)
-        if b"\0" not in sample:  # With a NUL it is UTF-16, which can't be cut into lines yet.
+        if b"\0" not in sample:  # A NUL suggests UTF-16, which can't be split into lines as bytes.
             file.seek(0)
             sample = b"".join(islice((line for line in file if not line.isascii()), 1000))
     guess = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] if sample else "utf-8"

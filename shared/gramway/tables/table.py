@@ -19,7 +19,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """Each loop over it reads the file again, a row at a time."""
+    """A table that is read lazily. Each iteration reads the file again, a row at a time."""
 
     name: str
     columns: list[str]
@@ -32,7 +32,7 @@ class Table:
         return self.rows()
 
     def find(self, name: str) -> str | None:
-        """The column of this name, whatever its case, spaces and underscores."""
+        """The column with this name, ignoring case, spaces, hyphens and underscores."""
         if name in self.columns:
             return name
         found = [column for column in self.columns if same_name(column, name)]

@@ -18,7 +18,7 @@ from gramway.tables.grid import TOP, Line, find_header, grid_table, needs_met, n
 from gramway.tables.source import Source
 from gramway.tables.table import Table, listed, same_name
 
-# They are about what would be lost in saving the workbook, such as its charts.
+# openpyxl warns of what it would lose in saving a workbook, such as charts. We only read.
 warnings.filterwarnings("ignore", module="openpyxl")
 
 
@@ -75,7 +75,8 @@ def _rows(source: Source, name: str, formulas: bool) -> Iterator[tuple[int, Sequ
 
 
 def _lines(source: Source, sheet: str, name: str) -> Iterator[Line]:
-    # A workbook is opened for its formulas or for their results. Most never need the second.
+    # openpyxl gives either formulas or their results. The second copy is opened only if a formula
+    # is found.
     results = _rows(source, sheet, formulas=False)
     for number, cells in _rows(source, sheet, formulas=True):
         place = f"{name}, row {number}"
@@ -100,6 +101,7 @@ def _value(cell: Any) -> Any:
             return value.isoformat()
         case timedelta():
             return str(value)
-        case int() if re.fullmatch("00+", cell.number_format):  # A postcode, as 00501.
+        # A zero-padded format, as for the postcode 00501.
+        case int() if re.fullmatch("00+", cell.number_format):
             return str(value).zfill(len(cell.number_format))
     return value

@@ -18,10 +18,10 @@ Rows = Iterable[Sequence[Any]]
 
 SHEET_ROWS, CELL_LENGTH = 1_048_575, 32_767  # Excel's limits, below the header.
 
-# A spreadsheet runs a cell that starts with one of these, unless it is a plain number.
+# A spreadsheet treats a cell that starts with - + = or @ as a formula, unless it is a plain number.
 _FORMULA = re.compile(r"(?![-+][\d.,]*(e[-+]?\d+)?%?\Z)\s*[-+=@]", re.IGNORECASE)
 _DATE = re.compile(r"(19\d\d|[2-9]\d\d\d)-\d\d-\d\d(T\d\d:\d\d:\d\d)?")
-# JSON can hold half of a surrogate pair, and UTF-8 can't.
+# How to encode a lone surrogate, which JSON can hold and UTF-8 can't.
 _ERRORS = "backslashreplace"
 
 
@@ -34,7 +34,7 @@ def check_writable(path: Path, rows: int = 0) -> None:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Rows) -> list[str]:
-    """The suffix says the format, and cells are JSON values. Returns notes for the user."""
+    """Write JSON values in the format that the suffix names. Returns notes for the user."""
     check_writable(path)
     return _WRITERS[path.suffix.lower()](path, columns, rows)
 
@@ -76,7 +76,7 @@ def _workbook(path: Path, columns: Sequence[str], rows: Rows) -> list[str]:
                     case "":
                         pass
                     case str() if value.startswith("<r>") and value.endswith("</r>"):
-                        # In one piece, XlsxWriter would take it for the XML of rich text.
+                        # XlsxWriter would take this for rich-text XML, so write it in pieces.
                         sheet.write_rich_string(number, index, "<", "r", value[2:CELL_LENGTH])
                     case str():
                         sheet.write_string(number, index, value[:CELL_LENGTH])

@@ -1,4 +1,4 @@
-"""Set up OpenTelemetry from its standard variables. Nothing is sent unless one of them asks."""
+"""Set up OpenTelemetry from its standard OTEL_* variables. By default nothing is exported."""
 
 import os
 import socket
@@ -21,8 +21,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from gramway.errors import SetupError
 
-LAST_EXPORT = 3.0  # Seconds.
-QUICK_EXPORT = 0.2  # A collector that takes longer is asked whether it is there at all.
+LAST_EXPORT = 3.0  # The most seconds to spend on the final export at shutdown.
+# If the final export takes longer than this, check whether the collector is down.
+QUICK_EXPORT = 0.2
 
 Signal = Literal["traces", "metrics"]
 
@@ -32,11 +33,12 @@ _DEFAULT_COLLECTORS = {
     "otlp_proto_http": "http://localhost:4318",
     "otlp_proto_grpc": "http://localhost:4317",
 }
-_NO_EXPORTER = ("", "none", "prometheus")  # A gateway can always be scraped.
+# These need no exporter. A gateway always serves /metrics.
+_NO_EXPORTER = ("", "none", "prometheus")
 
 
 def start_tracing(part: str) -> TracerProvider:
-    """With no exporter, spans still give the logs their trace ids."""
+    """Start tracing. It runs even with no exporter, to give the logs their trace ids."""
     try:
         import_module("opentelemetry.propagate")  # It reads OTEL_PROPAGATORS when it is imported.
     except ValueError as error:
@@ -54,14 +56,14 @@ def start_metering(part: str, scraped: MetricReader) -> MeterProvider:
 
 
 def stop(*providers: TracerProvider | MeterProvider) -> None:
-    """Send what is pending. A collector that is down would be retried for much longer."""
+    """Export what is pending, but with a deadline: the SDK would keep retrying a dead collector."""
     deadline = time.monotonic() + LAST_EXPORT
     for ended in list(map(_start_stopping, providers)):
         ended.wait(deadline - time.monotonic())
 
 
 def _start_stopping(provider: TracerProvider | MeterProvider) -> threading.Event:
-    """The event is set once all is sent, or it is clear that nothing can be."""
+    """Shut down in the background. The event is set when that ends, or the collector is down."""
     signal: Signal = "traces" if isinstance(provider, TracerProvider) else "metrics"
     ended = threading.Event()
 
@@ -81,14 +83,14 @@ def _start_stopping(provider: TracerProvider | MeterProvider) -> threading.Event
 
 
 def _collectors(signal: Signal) -> Iterator[str]:
-    """Each exporter's URL, which is empty where it isn't known."""
+    """The URL of each exporter's collector, or "" if it isn't known."""
     for name in _exporter_names(signal):
         default = _DEFAULT_COLLECTORS.get(name, "")
         yield default and (_otlp(signal, "ENDPOINT") or default)
 
 
 def _is_down(url: str) -> bool:
-    """Whether it surely is: it refuses connections, or its name or its network is not found."""
+    """True only if it is certainly down: it refuses connections, or can't be found or routed to."""
     try:
         parts = urlsplit(url if "://" in url else f"//{url}")  # gRPC needs no scheme.
         host, port = parts.hostname, parts.port or {"http": 80, "https": 443}.get(parts.scheme)

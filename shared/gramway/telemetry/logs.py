@@ -14,7 +14,7 @@ _FORMATS: dict[str, Processor] = {
 }
 
 _OURS = ("gramway", "gramway_gateway")
-# Their warnings quote a caller's malformed headers.
+# These loggers' warnings quote a caller's malformed headers, so they are silenced.
 _QUOTING = ("opentelemetry.trace.span", "opentelemetry.baggage", "opentelemetry.util.re")
 
 

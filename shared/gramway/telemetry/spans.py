@@ -19,7 +19,7 @@ _W3C = TraceContextTextMapPropagator()
 
 @contextmanager
 def span(name: str, attributes: Attributes = None, parent: Context | None = None) -> Iterator[Span]:
-    """Of an error it keeps only the kind, since a message may quote the caller's text."""
+    """A span for the block. It records only an error's type, as a message may quote a prompt."""
     started = tracer.start_span(name, parent, attributes=attributes)
     try:
         yield started
@@ -49,7 +49,7 @@ def carried(fields: Mapping[str, str]) -> Context:
 
 
 def ids(request_id: str, parent: Context) -> dict[str, str]:
-    """The fields by which a line of a log is found."""
+    """The ids that tie a log line to its request and its trace."""
     trace_id = trace.get_current_span(parent).get_span_context().trace_id
     return {"request_id": request_id} | ({"trace_id": f"{trace_id:032x}"} if trace_id else {})
 

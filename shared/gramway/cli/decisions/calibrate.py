@@ -19,11 +19,16 @@ from gramway.cli.options import flag
 @click.argument("file", type=INPUT)
 @flag(
     "--output",
-    "The file to write.",
+    "The calibration file to write.",
     default="calibration.json",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
 )
-@flag("--test", "Held-out rows to report on.  [default: cross-validate FILE]", type=INPUT)
+@flag(
+    "--test",
+    "A second labelled file, not used for fitting, on which to measure the result.  "
+    "[default: cross-validate FILE]",
+    type=INPUT,
+)
 @flag(
     "--label",
     "A table's column of labels, as COLUMN or QUESTION=COLUMN.  [default: the question's name]",
@@ -33,11 +38,11 @@ from gramway.cli.options import flag
 def calibrate(
     file: Path, output: Path, test: Path | None, label: tuple[str, ...], **settings: Any
 ) -> None:
-    """Fit a served model's decisions to the labelled examples in FILE.
+    """Calibrate a served model's probabilities on the labelled examples in FILE.
 
-    FILE is CSV, XLSX or JSON Lines, with a column for the state and one for each question's labels.
-    Without --questions or --ask, each line is
-    {"state": ..., "questions": ..., "labels": {question: option}}.
+    FILE is CSV, XLSX or JSON Lines, with a column for the state (the text to judge) and a column of
+    right answers for each question. Give the questions with --questions or --ask. Without those,
+    each line of FILE is {"state": ..., "questions": ..., "labels": {question: option}}.
     """
     from gramway.cli.decisions import fitting, report
     from gramway.cli.decisions.examples import score_rows

@@ -15,12 +15,12 @@ from gramway.cli.remote import Remote
 BAR = 30
 WIDEST_LABEL = 40
 
-# Its values stay as they were written, so the gateway sees a key that repeats.
+# Values stay as raw JSON, so that the gateway can see and refuse a repeated key.
 Request = dict[str, msgspec.Raw]
 
 
 def read_requests(path: Path, labelled: bool = False) -> Iterator[tuple[str, str, Request]]:
-    """Each request in a file, after its place and its text."""
+    """Yield (place, text, request) for each request in a file."""
     from gramway_gateway.decisions.typesafe import SystemOneRequest  # It is slow to import.
 
     fields = SystemOneRequest.__struct_fields__
@@ -79,7 +79,7 @@ def distribution(answer: Mapping[str, Any]) -> dict[str, float]:
 
 
 def label(value: object) -> Text:
-    """A caller's text on one line, with nothing in it that a terminal would act on."""
+    """A user's text, made safe for a terminal: one line, truncated, with no control characters."""
     text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
     shown = Text("".join(c if c.isprintable() else " " for c in text))
     shown.truncate(WIDEST_LABEL, overflow="ellipsis")

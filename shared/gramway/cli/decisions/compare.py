@@ -16,13 +16,22 @@ from gramway.cli.remote import Remote
 
 @click.command()
 @click.argument("file", type=FILE)
-@flag("--url", "A gateway.", multiple=True, default=[options.DEFAULT_URL])
+@flag("--url", "A gateway's URL.", multiple=True, default=[options.DEFAULT_URL])
 @options.API_KEY
-@click.option("--model", multiple=True, help="A served model.")
-@click.option("--backend", multiple=True, help="A backend.")
-@flag("--weights", "A hash of weights.", multiple=True)
-@flag("--temperature", "Overrides the workers', so that calibrations play no part.", type=float)
-@flag("--tolerance", "The largest difference that passes.", default=0.005, type=click.FloatRange(0))
+@click.option("--model", multiple=True, help="The name of a served model.")
+@click.option("--backend", multiple=True, help="A backend: llamacpp or mlx.")
+@flag("--weights", "The hash of a model's weights, as `gramway status` shows it.", multiple=True)
+@flag(
+    "--temperature",
+    "The temperature for both sides, so that their calibrations are ignored.",
+    type=float,
+)
+@flag(
+    "--tolerance",
+    "The largest difference between two probabilities that still passes.",
+    default=0.005,
+    type=click.FloatRange(0),
+)
 def compare(
     file: Path,
     temperature: float | None,
@@ -30,10 +39,10 @@ def compare(
     api_key: str | None,
     **sides: tuple[str, ...],
 ) -> None:
-    """Put FILE's requests to two models or backends, and show the largest differences.
+    """Send FILE's decisions to two models or backends, and show the largest differences.
 
-    FILE holds a request for /v1/systemone, or one on each line. Give --url, --model, --backend or
-    --weights twice to tell the two sides apart. If just two are served, you needn't.
+    FILE holds a request for /v1/systemone, or one on each line. To choose the two sides, give
+    --url, --model, --backend or --weights twice. You needn't if only two are being served.
 
     The exit status is 1 if a probability differs by more than the tolerance.
     """

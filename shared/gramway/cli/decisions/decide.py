@@ -31,7 +31,7 @@ _SOURCES = {
 
 @click.command()
 @click.argument("file", required=False, type=INPUT)
-@flag("--state", "The text to decide about, in place of FILE's.")
+@flag("--state", "The text that the questions are about. It replaces any in FILE.")
 @flags.FILES
 @options.several(FLAGS)
 @flag(
@@ -39,11 +39,22 @@ _SOURCES = {
     "A CSV, XLSX or JSON Lines file to write, with a row for each of FILE's.",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
 )
-@flag("--temperature", "Overrides the worker's, and any calibration.", type=float)
-@flag("--calibration", "A file from `gramway calibrate`, in place of the worker's.", type=FILE)
+@flag(
+    "--temperature",
+    "Above 1 makes the probabilities less sure, and below 1 more sure. It overrides any "
+    "calibration.",
+    type=float,
+)
+@flag(
+    "--calibration", "A file from `gramway calibrate`, to use instead of the worker's.", type=FILE
+)
 @flag("--json", "Print the reply as JSON.", is_flag=True)
 @flags.RESTART
-@click.option("--local", is_flag=True, help="With --output, run --model in this process.")
+@click.option(
+    "--local",
+    is_flag=True,
+    help="Run --model in this process rather than at a gateway. It needs --output.",
+)
 @options.several(options.CLIENT + flags.LOADING)
 def decide(
     file: Path | None,
@@ -56,13 +67,14 @@ def decide(
     local: bool,
     **settings: Any,
 ) -> None:
-    """Give a probability to each option of each question.
+    """Answer questions about a text, with a probability for each option.
 
-    FILE, or standard input for -, holds a request for /v1/systemone. With --output, it may hold one
-    on each line, or be a table or a folder of files to ask about, row by row. If such a run stops,
-    run the same command again and it goes on.
+    For one text, give --state and --ask. Or give FILE (- for standard input) with a request for
+    /v1/systemone.
 
-    The exit status is 3 if some rows failed.
+    With --output, FILE may hold a request on each line, or be a table or a folder of files to ask
+    about row by row. If such a run stops, run the same command again to resume it. The exit status
+    is 3 if some rows failed.
     """
     from gramway.client.loading import Options
 

@@ -17,7 +17,7 @@ from gramway.cli.decisions.measures import log
 from gramway.cli.files import blaming
 from gramway.errors import GramwayError
 
-AT_ONCE = 4  # Requests, so that a worker's passes are full.
+AT_ONCE = 4  # Concurrent requests, so that the worker can batch them.
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,10 @@ class Row:
 def score_rows(
     rows: Sequence[Row], target: Target, ways: Sequence[bool], title: str
 ) -> tuple[list[Example], int]:
-    """The examples, and the version of the prompt format that scored them."""
+    """Score the rows. Returns the examples, and the version of the prompt format used.
+
+    `ways` are the values of `list_options` to try, which is whether the prompt lists the options.
+    """
 
     def ask(row: Row) -> list[Any]:
         request = {**row.request, "temperature": None, "calibration": False}
@@ -46,7 +49,8 @@ def score_rows(
         asked = track(pool.map(ask, rows), title, len(rows), console=Console(stderr=True))
         for number, (replies, row) in enumerate(zip(asked, rows, strict=True)):
             for label in row.labels:
-                if len(label.question.options) > 1:  # Otherwise it can't be wrong.
+                # A question with one option can't be wrong, so it shows nothing.
+                if len(label.question.options) > 1:
                     answers = [_answer(label, reply["answers"][label.id]) for reply in replies]
                     examples.append(_example(number, label, answers))
     finally:
@@ -55,7 +59,7 @@ def score_rows(
 
 
 def _answer(label: Label, answer: Mapping[str, Any]) -> Mapping[str, Any]:
-    """With `multiple`, the noul that stands for the label's option."""
+    """The answer for a label. With `multiple`, that is the yes-or-no answer for its option."""
     if label.option is None:
         return answer
     own = next(each for each in answer["options"] if each["value"] == label.option)

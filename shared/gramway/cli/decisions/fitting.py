@@ -1,4 +1,9 @@
-"""Choose a fit for each question and each group, or keep the default where none is better."""
+"""Choose a calibration for each question and each group, or keep the default if none is better.
+
+A *fit* is a temperature, and perhaps a bias for each option. A *group* is the questions with the
+same type and a similar number of options (see `calibration.group`). A *noul* is a yes-or-no
+question.
+"""
 
 import math
 import random
@@ -13,22 +18,26 @@ from gramway.cli.decisions.measures import Prediction, accuracy, log_loss
 from gramway.cli.decisions.scaling import scale
 from gramway.probabilities import softmax
 
-FEWEST = 10  # Examples in a group, below which a temperature would be mostly noise.
-FEWEST_ALONE = 20  # Examples of one question, for a fit of its own.
-FEWEST_NOULS = 10  # Different nouls, for a bias that is the model's and not one question's.
+# The fewest examples for a group's fit. With fewer, a temperature would be mostly noise.
+FEWEST = 10
+FEWEST_ALONE = 20  # The fewest examples for one question to get its own fit.
+# The fewest different nouls for a group's bias, so that it isn't just one question's.
+FEWEST_NOULS = 10
 FOLDS = 5
-SLACK = 0.01  # The accuracy that a fit may lose. Under 100 examples, that is no answer at all.
+# How much accuracy a fit may lose. With under 100 examples, it may not lose a single answer.
+SLACK = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
     row: int
     group: str
-    question: str  # Its hash.
+    question: str  # The question's hash.
     name: str
     options: Sequence[str]
-    label: int
-    scores: Mapping[bool, Sequence[float]]  # By whether the options were listed, the default first.
+    label: int  # The index of the right option.
+    # The options' scores for each value of `list_options`, with the default value first.
+    scores: Mapping[bool, Sequence[float]]
     temperature: float = 1.0  # The one that is used with no calibration.
 
 
@@ -38,12 +47,13 @@ Fitter = Callable[[Sequence[Example]], Fit | None]
 
 @dataclass(frozen=True)
 class Verdict:
-    """On one question, or one group."""
+    """The outcome of fitting one question or one group."""
 
     name: str
     examples: Sequence[Example]
     fit: Fit | None  # None keeps the default.
-    held_out: Predictions  # By that fit, or by the default.
+    # Predictions for examples that the fit didn't see, or the default's predictions.
+    held_out: Predictions
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,7 @@ class Verdicts:
 
 
 def judge(examples: Sequence[Example], test: Sequence[Example] | None = None) -> Verdicts:
-    """Each fit must hold up on the `test` examples, or else in cross-validation."""
+    """Choose the fits. Each must also do better on `test`, or else in cross-validation."""
     questions, groups = {}, {}
     for question, own in split(examples, lambda each: each.question).items():
         if _informative(own) >= FEWEST_ALONE:
@@ -74,13 +84,13 @@ def judge(examples: Sequence[Example], test: Sequence[Example] | None = None) ->
 
 
 def kinds_of_fit(example: Example, biased: bool) -> list[Fitter]:
-    """The first is a temperature alone, which never changes an answer."""
+    """The fits to try. The first is a temperature alone, which never changes the top option."""
     biases = (False, True) if biased else (False,)
     return [partial(fit, listed=way, biased=bias) for bias in biases for way in example.scores]
 
 
 def choose(examples: Sequence[Example], kinds: Sequence[Fitter]) -> Fit | None:
-    """The kind of fit that does best in cross-validation, if it clearly beats the default."""
+    """Fit with the kind that does best in cross-validation. None unless it beats the default."""
     if len({each.row for each in examples}) < 2:
         return None
     default = [predict(each, None) for each in examples]
@@ -140,7 +150,7 @@ def _verdict(
     for offered in (kinds, kinds[:1]):
         if not (chosen := choose(examples, offered)):
             break
-        # The best of several fits looks better than it is, so the choosing is put to the test too.
+        # The best of several fits looks better than it is, so validate the act of choosing too.
         if test is None:
             tried = cross_validate(examples, partial(choose, kinds=offered))
         else:
@@ -162,4 +172,5 @@ def _noise(tried: Sequence[Prediction], default: Sequence[Prediction]) -> float:
 
 
 def _informative(examples: Iterable[Example]) -> int:
+    """The number of examples whose options don't all have the same score."""
     return sum(any(min(s) < max(s) for s in each.scores.values()) for each in examples)

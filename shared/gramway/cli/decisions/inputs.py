@@ -19,17 +19,30 @@ from gramway.tables import Table, as_text, is_single_file, read_table, same_name
 
 INPUT = click.Path(exists=True, allow_dash=True, path_type=Path)
 FLAGS = [
-    flag("--questions", "A JSON file of questions, to ask in place of FILE's.", type=FILE),
-    flag("--ask", "A question, in place of FILE's. Alone, it asks for yes or no."),
+    flag("--questions", "A JSON file of questions to ask. They replace any in FILE.", type=FILE),
+    flag("--ask", "One question to ask. With no --choice or --level, its answer is yes or no."),
     flag("--choice", "An option for --ask. Repeat it for each.", multiple=True),
-    flag("--multiple", "Any number of the choices may apply.", is_flag=True),
-    flag("--level", "A level for --ask, the lowest first. Repeat it for each.", multiple=True),
     flag(
-        "--column",
-        "A table's column that holds the state. Repeat it for several.  [default: state, or text]",
+        "--multiple",
+        "Let any number of the --choice options apply, rather than exactly one.",
+        is_flag=True,
+    ),
+    flag(
+        "--level",
+        "A level of the scale on which --ask rates the text. Repeat it for each, from the lowest.",
         multiple=True,
     ),
-    flag("--prompt", "The state, with {column} for each cell."),
+    flag(
+        "--column",
+        "The column with the text that the questions are about. Repeat it for several.  "
+        "[default: the column called state or text]",
+        multiple=True,
+    ),
+    flag(
+        "--prompt",
+        "A template for that text, as in 'Ticket: {text}'. Each {column} is replaced by the "
+        "row's cell.",
+    ),
     flag("--sheet", "A workbook's sheet.  [default: the one with the table]"),
     flag("--encoding", "A table's encoding, such as cp1252.  [default: guessed]"),
     flags.FILE_COLUMN,
@@ -53,7 +66,7 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """Its fields are the `FLAGS`."""
+    """The values of `FLAGS`."""
 
     questions: Path | None
     ask: str | None
@@ -114,7 +127,7 @@ class Inputs:
     def cases(
         self, table: Table, questions: Mapping[str, Any], labels: Mapping[str, str]
     ) -> Callable[[], Iterator[Case]]:
-        """The same questions about each row. `labels` has the columns, by question."""
+        """A case for each row, with the same questions. `labels` maps questions to columns."""
         template = self._template
         if not template and not table.file_of:
             template = template_for([_usual_column(table, labels)])
@@ -135,7 +148,7 @@ class Inputs:
     def cases_in(
         self, path: Path, questions: Mapping[str, Any] | None
     ) -> Callable[[], Iterable[Case]]:
-        """The rows with no labels, for more than one pass."""
+        """A function that gives the file's rows, without labels. It may be called repeatedly."""
         if questions:
             return self.cases(self.table(path), questions, {})
         return list(requests_in(path)).copy
@@ -151,7 +164,7 @@ class _Line(msgspec.Struct):
 
 
 def is_table(path: Path) -> bool:
-    """Whether it surely holds no requests."""
+    """Whether it is certainly a table, a folder or an image or PDF, and not a file of requests."""
     is_sheet = path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES)
     return is_sheet or path.is_dir() or is_single_file(path)
 

@@ -21,7 +21,8 @@ _TRUTHS = dict.fromkeys(("true", "yes", "y", "1"), "true")
 _TRUTHS |= dict.fromkeys(("false", "no", "n", "0"), "false")
 _NONE = ("none", "[]")
 _SEPARATORS = re.compile(r"[,;|\n]")
-_UNLIMITED = RequestLimits(max_options=2**31, max_levels=2**31)  # The gateway holds its own.
+# The gateway enforces its own limits.
+_UNLIMITED = RequestLimits(max_options=2**31, max_levels=2**31)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Label:
 
 
 def read_labels(questions: Mapping[str, Any], labels: Mapping[str, object]) -> list[Label]:
-    """A blank label is no label. A fault is a `ValueError`."""
+    """Match a row's labels to its questions, skipping blank ones. Raises ValueError if bad."""
     found = []
     for id, label in labels.items():
         if id not in questions:
@@ -55,8 +56,11 @@ def read_labels(questions: Mapping[str, Any], labels: Mapping[str, object]) -> l
 
 
 def numbered_levels(questions: Mapping[str, Any], labels: Mapping[str, object]) -> dict[str, int]:
-    """The labels such as "0" that can only be a level's number, though other levels are called by
-    numbers. `read_labels` takes these as numbers, and refuses them as text."""
+    """Find the text labels that must mean a level's index, and convert them to numbers.
+
+    If a scale's levels are named "1" to "5", the label "0" names none of them and can only be an
+    index. `read_labels` refuses it as text, but accepts it as a number.
+    """
     found = {}
     for id, label in labels.items():
         with suppress(KeyError, msgspec.ValidationError):
@@ -85,7 +89,7 @@ def _key(id: str, question: typesafe.Question, label: object) -> str:
 
 
 def _spellings(question: typesafe.Question) -> Mapping[str, str]:
-    """The options' keys, by the texts that name them."""
+    """Map each text that a label may use for an option to that option's key."""
     options = list(question.criteria or ())
     if question.type == "noul":
         return _TRUTHS
@@ -93,13 +97,13 @@ def _spellings(question: typesafe.Question) -> Mapping[str, str]:
         return {_plain(key): str(key) for key in options}
     texts = {_plain(text): str(level) for level, text in reversed(list(enumerate(options)))}
     numbers = {str(level): str(level) for level in range(len(options))}
-    # If the levels are called 1 to 5, labels counted from 0 must not pass for those.
+    # If the levels are named 1 to 5, "1" is both a name and an index. Then accept only names.
     clash = any(texts.get(number, number) != number for number in numbers)
     return texts if clash else numbers | texts
 
 
 def _keys(id: str, question: typesafe.Question, label: object) -> set[str]:
-    """From a list, or from a text that lists them."""
+    """The keys in a `multiple` label, which is a list or a text such as "a, b"."""
     if isinstance(label, list):
         return {_key(id, question, each) for each in label}
     if _plain(label) in map(_plain, question.criteria or ()):
@@ -112,7 +116,7 @@ def _keys(id: str, question: typesafe.Question, label: object) -> set[str]:
 
 
 def _items(text: str) -> list[object]:
-    """Of a list in JSON, or in Python's spelling, as data frames write it."""
+    """Parse a list written as JSON, or as Python, which is how data frames write one."""
     for read in (json.loads, ast.literal_eval):
         with suppress(SyntaxError, TypeError, ValueError):
             if isinstance(items := read(text), list):
@@ -121,7 +125,7 @@ def _items(text: str) -> list[object]:
 
 
 def _plain(value: object) -> str:
-    whole = isinstance(value, float) and value.is_integer()  # As data frames write numbers.
+    whole = isinstance(value, float) and value.is_integer()  # Data frames write 1 as 1.0.
     return str(value).removesuffix(".0" * whole).strip().lower()
 
 

@@ -50,7 +50,7 @@ def log_loss(predictions: Iterable[Prediction]) -> float:
 
 
 def reliability(predictions: Iterable[Prediction]) -> dict[int, Bin]:
-    """Equal-width bins of the likeliest option's probability."""
+    """Group the predictions into equal-width bins, by the likeliest option's probability."""
     bins = defaultdict(list)
     for prediction in predictions:
         bins[min(int(max(prediction.probabilities) * BINS), BINS - 1)].append(prediction)

@@ -1,4 +1,4 @@
-"""The model that answers a table's rows, with the names by which a later run notices a change."""
+"""Choose the model for a table's rows. Also gives its names, so that a rerun notices a change."""
 
 import os
 from collections.abc import Mapping

@@ -57,7 +57,7 @@ def _cases(path: Path, inputs: Inputs, label_flags: Sequence[str]) -> Iterator[C
 
 
 def _with_numbered_levels(cases: Iterator[Case]) -> Iterator[Case]:
-    """A file of requests may give any level's number as text. In a table that is an error."""
+    """Let a file of requests give a level's index as text, with a warning. A table may not."""
     warned = set()
     for case in cases:
         numbered = numbered_levels(case.questions, case.labels)

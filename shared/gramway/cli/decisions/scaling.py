@@ -15,10 +15,10 @@ Array = NDArray[np.float64]
 def scale(
     scores: Sequence[Sequence[float]], labels: Sequence[int], biased: bool
 ) -> tuple[float, list[float]]:
-    """`T` and `bias`, for `softmax(scores / T + bias)`. With a bias, all rows have one length."""
+    """Fit `T` and `bias` in `softmax(scores / T + bias)`. A bias needs rows of equal length."""
     problem = _Problem(scores, labels, biased)
     best = problem.minimum(np.zeros(problem.size), slice(None))
-    # The loss is convex, so if the best temperature is out of range, the best in range is an end.
+    # The loss is convex, so if the best temperature is out of range, use the nearest limit.
     if not 1 / HOTTEST <= best[0] <= 1 / COLDEST:
         start = np.zeros(problem.size)
         start[0] = np.clip(best[0], 1 / HOTTEST, 1 / COLDEST)
@@ -41,11 +41,11 @@ class _Problem:
         padded = np.zeros(self.present.shape)
         padded[self.present] = [score - row[0] for row in scores for score in row]
         self.biased, self.size = biased, 1 + biased * int(counts.max())
-        # Each option's usual score is taken off first, so the prior doesn't hold that part back.
+        # Subtract each option's mean score, so that the prior doesn't resist correcting for it.
         self.usual = padded.mean(axis=0) * biased
         self.scores = padded - self.usual
-        # As in Platt scaling, a label is trusted a little less than wholly. Otherwise a few
-        # examples that are all answered rightly would make every later answer certain.
+        # Smooth the labels, as in Platt scaling. Otherwise a few examples that are all answered
+        # correctly would make every later answer certain.
         doubt = 1 / (len(labels) + 2)
         self.targets = doubt * self.present / counts[:, None]
         self.targets[np.arange(len(labels)), labels] += 1 - doubt

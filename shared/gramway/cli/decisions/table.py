@@ -28,7 +28,7 @@ Cells = dict[str, Any]
 class Run:
     cases: Callable[[], Iterable[Case]]
     detail: Detail | None
-    fields: Mapping[str, object]  # Of every request.
+    fields: Mapping[str, object]  # Fields added to every request.
     model: Model
     served: list[str]  # The models that may answer.
     output: Path
@@ -47,7 +47,10 @@ class Run:
         return ROWS_FAILED if failed else 0
 
     def _check_input(self) -> tuple[list[str], dict[str, str]]:
-        """Meet every fault before the work. Returns the input's columns, and names for ours."""
+        """Read all the input, to raise any error before the work starts.
+
+        Returns the input's columns, and the output's name for each column that is added.
+        """
         kept: dict[str, None] = {}
         added: dict[str, None] = {}
         count = 0
@@ -137,7 +140,7 @@ def _cells(answer: Answer, questions: Mapping[str, Any]) -> Cells:
 
 
 def _options(question: object) -> dict[str, str]:
-    """The keys of the probabilities that get a column, with the names of those."""
+    """For each probability that gets a column, its key and the suffix of the column's name."""
     match question:
         case {"type": "noul"}:
             return {"true": "probability"}
@@ -149,7 +152,7 @@ def _options(question: object) -> dict[str, str]:
 
 
 def _distinct(added: list[str], kept: list[str]) -> dict[str, str]:
-    """The input may have a column of labels that is named as its question is."""
+    """Rename added columns that clash with the input's, as a column of labels often does."""
     if added.count("error") > 1:
         raise click.UsageError("The output has a column called error. Rename that question.")
     names = {}

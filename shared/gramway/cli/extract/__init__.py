@@ -19,18 +19,29 @@ _JOB = [
     flag("--schema", "A JSON Schema file, or a Pydantic model as module.py:Class.", required=True),
     flag(
         "--output",
-        "The table to write: .csv, .tsv, .xlsx or .jsonl. One image or PDF needs none.",
+        "The table to write: .csv, .tsv, .xlsx or .jsonl. Optional if INPUT is one image or PDF.",
         type=click.Path(dir_okay=False, path_type=Path),
     ),
-    click.option("--column", multiple=True, help="The column that the model reads. May repeat."),
-    flag("--prompt", "What the model reads, with {column} for each cell."),
+    click.option(
+        "--column", multiple=True, help="A column for the model to read. Repeat it for several."
+    ),
+    flag(
+        "--prompt",
+        "A template for what the model reads, as in 'Ticket: {text}'. Each {column} is "
+        "replaced by the row's cell.",
+    ),
     flags.FILE_COLUMN,
     flags.DETAIL,
-    flag("--system", "A system message, which comes before the list of fields."),
-    flag("--max-tokens", "A row whose answer is longer fails.", default=1024, type=_POSITIVE),
+    flag("--system", "A system message. Gramway adds the list of the schema's fields after it."),
+    flag(
+        "--max-tokens",
+        "The most tokens in an answer. A row that needs more fails.",
+        default=1024,
+        type=_POSITIVE,
+    ),
     flag(
         "--review-below",
-        "A field with less confidence is named in the column `review`.",
+        "A field whose confidence is below this is listed in the output's `review` column.",
         default=0.8,
         type=click.FloatRange(0, 1),
     ),
@@ -40,18 +51,23 @@ _JOB = [
         is_flag=False,
         flag_value="*",
         metavar="[FIELD=COLUMN]",
-        help="Score the answers against known values. Alone, it uses columns named as the fields.",
+        help="Score the answers against a column of known values. With no FIELD=COLUMN, it uses "
+        "the columns that are named like the fields.",
     ),
     flag("--sheet", "The sheet of an XLSX input.  [default: the one with the table]"),
     flag("--encoding", "The input's encoding, such as cp1252.  [default: detected]"),
-    # These three are for one run, so no variable sets them.
+    # These three apply to a single run, so they have no environment variables.
     click.option("--limit", type=_POSITIVE, help="Do only this many rows, as a trial."),
     flags.RESTART,
-    click.option("--overwrite", is_flag=True, help="Replace an output that is another's work."),
+    click.option(
+        "--overwrite",
+        is_flag=True,
+        help="Replace the output even if this command didn't write it, or it has been edited.",
+    ),
     flag("--url", "A gateway to use.  [default: run the model in this process]"),
     options.API_KEY,
     click.option(
-        "--model", help=f"The model to run, or the gateway's to use.  [default: {DEFAULT_MODEL}]"
+        "--model", help=f"The model to load or, with --url, to ask for.  [default: {DEFAULT_MODEL}]"
     ),
     options.BACKEND,
 ]
@@ -86,7 +102,7 @@ def extract(
     """Fill a schema from each row of INPUT, and write a table.
 
     INPUT is a CSV, XLSX or JSON Lines file, or a folder of text files, images and PDFs. If a run
-    stops, run the same command again and it goes on. The exit status is 3 if some rows failed.
+    stops, run the same command again to resume it. The exit status is 3 if some rows failed.
 
     INPUT may also be one image or PDF. With no --output, its answer is printed as JSON.
     """
@@ -109,7 +125,8 @@ def extract(
         raise click.UsageError("Give --output, the table to write.")
     if url:
         flags.refuse_loading(loading)
-        # The default, like GRAMWAY_BACKEND, is for loading a model, and must not pin a worker.
+        # Only a typed --backend picks a worker. The default and GRAMWAY_BACKEND are for loading a
+        # model.
         settings = {"api_key": api_key, "backend": backend if flags.was_typed("backend") else None}
     else:
         settings = loading | {"backend": backend}

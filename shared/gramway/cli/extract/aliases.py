@@ -13,7 +13,7 @@ _OUTPUT_NAMES = "x-output-names"
 
 
 def output_pointers(adapter: TypeAdapter[Any]) -> Callable[[str], str]:
-    """Gives the JSON pointer in the output for one in the model's answer.
+    """A function from a JSON pointer in the model's answer to the same value's in the output.
 
     Names inside a list stay as they are, since the whole list is one cell.
     """

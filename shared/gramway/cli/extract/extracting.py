@@ -17,7 +17,7 @@ from gramway.tables.answer import Answer
 
 
 def find_model(name: str | None, url: str | None, settings: dict[str, Any]) -> Model:
-    """A gateway's model is named now, so that a later run can tell if it has changed."""
+    """Resolve the model's name now, so that a resumed run can tell whether it has changed."""
     if not url:
         return Model(full_name(name or DEFAULT_MODEL), None, settings)
     if not name:
@@ -42,7 +42,7 @@ class Extracting:
         return map(self._answer, results)
 
     def as_output(self, answer: Answer) -> Answer:
-        """With its confidences under the names that the output has."""
+        """The answer, with its confidences keyed by the output's field names."""
         rename = self.schema.output_pointer
         return answer._replace(confidence={rename(at): p for at, p in answer.confidence.items()})
 

@@ -96,12 +96,12 @@ class Run:
         return plan
 
     def _check_input(self) -> str:
-        """Meet every fault before the model's hours of work. Returns a hash of the input."""
+        """Read all the input, to raise any error before the long work starts. Returns its hash."""
         contents = hashlib.sha256()
         for row in self.table:
             contents.update(json.dumps(row.cells).encode())
             if self.table.file_of and (file := self.table.file_of(row)):
-                with suppress(OSError, ValueError):  # Then its row will fail alone.
+                with suppress(OSError, ValueError):  # Only that row will fail, later.
                     contents.update(b"%d %d" % (file.stat().st_size, file.stat().st_mtime_ns))
             if self.truth:
                 self.truth.known(row)
@@ -112,7 +112,7 @@ class Run:
         return SetupError(f"{what} since {self.output} was begun. {advice}")
 
     def _write(self, resume: Resume) -> Counter[str]:
-        """Returns counts of rows."""
+        """Write the table, and return the number of rows of each kind."""
         counts: Counter[str] = Counter()
 
         def rows() -> Iterator[list[Any]]:

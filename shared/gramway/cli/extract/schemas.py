@@ -22,7 +22,7 @@ from gramway.tables.fields import Field, fields_of
 @dataclass(frozen=True)
 class Schema:
     given: Any  # What the Python API takes.
-    spelling: str  # The same for as long as the answers would be.
+    spelling: str  # The schema as text, by which a resumed run notices that it has changed.
     fields: list[Field]
     to_json: Callable[[Result[Any]], Any]
     # From a pointer into what the model wrote, to one into what `to_json` gives.

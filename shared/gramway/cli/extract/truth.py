@@ -16,7 +16,7 @@ from gramway.tables.answer import Answer
 from gramway.tables.fields import Field, dig, steps
 
 EVERY_FIELD = "*"
-SHARES = (0.05, 0.1, 0.2)
+SHARES = (0.05, 0.1, 0.2)  # Report the errors caught by reviewing these shares of the values.
 BAR = 20  # Characters.
 
 _BOOLEANS = {"true": True, "yes": True, "y": True, "1": True}
@@ -49,7 +49,7 @@ class Truth:
             )
         self._checked: Counter[Field] = Counter()
         self._right: Counter[Field] = Counter()
-        # By confidence, which has few digits, so these stay small however many rows there are.
+        # Counts by confidence. That is rounded, so these stay small however many rows there are.
         self._values: Counter[float] = Counter()
         self._errors: Counter[float] = Counter()
 
@@ -87,7 +87,10 @@ class Truth:
                 yield f"  {share:3.0%}  {_bar(caught, errors)}  (confidence up to {limit:g})"
 
     def _caught(self, share: float) -> tuple[int, float]:
-        """Values with the same confidence share their errors evenly."""
+        """The errors in the least confident `share` of values, and the highest confidence there.
+
+        If the cut falls among values of equal confidence, their errors are counted pro rata.
+        """
         left, caught = max(1, round(share * self._values.total())), 0.0
         for confidence, count in sorted(self._values.items()):
             caught += self._errors[confidence] * min(left, count) / count
@@ -104,7 +107,10 @@ def _own_column(field: Field, table: Table) -> tuple[str, tuple[str, ...]] | Non
 
 
 def _rates(pointer: str, field: Field) -> bool:
-    """It is of a value in the field, or of a null in the place of an object around it."""
+    """Whether the confidence at `pointer` applies to a field.
+
+    It does if its value is in the field, or is a null in place of an object around the field.
+    """
     path = steps(pointer)
     return field.holds(path) or path == field.path[: len(path)]
 
@@ -133,13 +139,14 @@ def _known_value(cell: Any, field: Field) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """A value without its case, its spacing, its numbers' spelling or its lists' order."""
+    """Normalise a value for comparison: ignore case, spacing, number format and list order."""
     if isinstance(value, list):
         return sorted(map(_plain, value), key=repr)
     if isinstance(value, dict):
         return {key: _plain(value[key]) for key in sorted(value) if value[key] is not None}
     text = " ".join(unicodedata.normalize("NFKC", as_text(value)).casefold().split())
-    is_number = _NUMBER.fullmatch(text) and not re.match(r"0\d", text)  # 007 is a code.
+    # Keep a code such as 007 as text.
+    is_number = _NUMBER.fullmatch(text) and not re.match(r"0\d", text)
     return Decimal(text).normalize() if is_number and len(text) < 25 else text
 
 

@@ -34,7 +34,7 @@ class Model:
 
 
 def ask(model: Model, answering: Answering, resume: Resume, plan: Plan, restarted: bool) -> int:
-    """Answer the tasks that are waiting, and keep each answer. Returns 0, or an exit status."""
+    """Run the waiting tasks, saving each answer as it comes. Returns the exit status."""
     again = "again without --restart" if restarted else "again"
     try:
         if plan.tasks:

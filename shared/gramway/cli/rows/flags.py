@@ -15,15 +15,15 @@ DETAIL = flag(
     "With low, an image is shrunk to 512 pixels, which is far quicker to read.  [default: auto]",
     type=click.Choice(get_args(Detail), case_sensitive=False),
 )
-FILE_COLUMN = flag("--file-column", "A column that names an image or a PDF for each row.")
-# These two are for one run, so no variable sets them.
+FILE_COLUMN = flag("--file-column", "A column with the path of each row's image or PDF.")
+# These two apply to a single run, so they have no environment variables.
 FILES = click.option(
     "--image",
     "--file",
     "files",
     multiple=True,
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A PNG, JPEG, WebP or PDF file for the model to read first. May repeat.",
+    help="A PNG, JPEG, WebP or PDF file to show the model before the text. Repeat it for several.",
 )
 RESTART = click.option("--restart", is_flag=True, help="Discard the answers of earlier runs.")
 LOADING = [
@@ -33,7 +33,7 @@ LOADING = [
 
 
 def refuse_loading(loading: dict[str, Any]) -> None:
-    """The `LOADING` flags mean nothing to a gateway. Their variables may be meant for a worker."""
+    """Refuse `LOADING` flags typed beside --url. Their variables may be set for a worker."""
     if typed := [name for name in loading if was_typed(name)]:
         name = min(typed).replace("_", "-")
         raise click.UsageError(f"--{name} is for a model in this process, not one at --url.")

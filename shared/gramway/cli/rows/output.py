@@ -9,7 +9,7 @@ import click
 from gramway.disk import DiskFullError, Room, naming_a_full_disk, temporary_room
 from gramway.errors import SetupError
 
-STOPPED, ROWS_FAILED, INTERRUPTED = 1, 3, 130  # Exit statuses. Click takes 2.
+STOPPED, ROWS_FAILED, INTERRUPTED = 1, 3, 130  # Exit statuses. Click uses 2 for usage errors.
 
 
 def output_room(output: Path) -> Room:
@@ -18,7 +18,7 @@ def output_room(output: Path) -> Room:
 
 @contextmanager
 def replacing(output: Path) -> Iterator[Path]:
-    """Gives a file to write, which then replaces the output. So that is never half written."""
+    """Yield a temporary file that then replaces `output`, so that it is never half written."""
     part = output.with_name(f".{output.name}.part{output.suffix}")
     advice = "The answers are kept, so run the command again once it can be written."
     try:

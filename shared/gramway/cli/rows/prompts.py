@@ -22,7 +22,7 @@ def names_in(template: str) -> list[str]:
 
 
 def template_for(columns: Sequence[str]) -> str:
-    """One column is read as it is, and several each after its name."""
+    """The default prompt: one column's cell alone, or a "name: cell" line for each of several."""
     if len(columns) == 1:
         return f"{{{columns[0]}}}"
     return "\n".join(f"{name}: {{{name}}}" for name in columns)
@@ -35,7 +35,7 @@ class Prompt:
         if template and not names_in(template):
             if not table.file_of:
                 raise SetupError("--prompt must name a column in braces, as in 'Ticket: {text}'.")
-            # It is about each row's file, and a folder's text files are in a column.
+            # The prompt is about each row's file. A folder's text files are in a column, so add it.
             self.template = f"{template}\n\n{_obvious_template(table)}".rstrip()
         names = names_in(self.template)
         if any('"' in name and table.find(name) is None for name in names):
@@ -43,7 +43,10 @@ class Prompt:
         self.columns = {name: table.column(name) for name in names}
 
     def reading(self, row: Row) -> Reading:
-        """With no file, the text is empty if all the cells that it names are."""
+        """What the model reads for a row.
+
+        It is empty if there is no file and the cells are blank.
+        """
         cells = {name: as_text(row.cells[column]) for name, column in self.columns.items()}
         text = _PLACEHOLDER.sub(lambda at: cells[at[1]] if at[1] else at[0][0], self.template)
         if self._table.file_of and (file := self._table.file_of(row)):
@@ -51,7 +54,7 @@ class Prompt:
         return Reading(text if any(cell.strip() for cell in cells.values()) else "")
 
     def notes(self) -> list[str]:
-        """The model would read a file's name, and make up what the file holds."""
+        """Warn of columns that hold file names. The model would invent the files' contents."""
         if self._table.file_of or not (first := next(iter(self._table), None)):
             return []
         return [

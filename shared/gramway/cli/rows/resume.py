@@ -1,7 +1,7 @@
-"""The file beside the output in which each answer is kept as it comes.
+"""The file beside the output that saves each answer as it comes, so that a run can resume.
 
-It is an SQLite database. An answer is found by a hash of all that the model read, so it can
-never be given to the wrong row, however the input has been sorted or edited.
+It is an SQLite database. An answer's key is a hash of everything that the model read, so it can't
+be given to the wrong row, however the input has been sorted or edited.
 """
 
 import hashlib
@@ -36,7 +36,7 @@ NOT_DONE = Answer(error="Not done yet: the run was stopped before this row, or i
 class Plan(NamedTuple):
     rows: int
     known: int  # Rows that have an answer from an earlier run.
-    tasks: int  # Different tasks that have none.
+    tasks: int  # Distinct tasks that still need an answer.
 
 
 class Resume:
@@ -58,7 +58,7 @@ class Resume:
         self._run("REPLACE INTO settings VALUES (?, ?)", (name, value))
 
     def plan(self, tasks: Iterable[Task]) -> Plan:
-        """Note which tasks are to be asked. Those that failed before are asked again."""
+        """Queue the tasks that have no answer yet, including those that failed before."""
         self._run("CREATE TEMP TABLE waiting (key BLOB UNIQUE, task TEXT)")
         rows = known = waiting = 0
         self._run("BEGIN")
@@ -74,7 +74,7 @@ class Resume:
         return Plan(rows, known, waiting)
 
     def waiting(self, count: int) -> Iterator[tuple[bytes, Task]]:
-        """Each task after its key."""
+        """The queued tasks, as (key, task)."""
         for number in range(1, count + 1):
             key, task = self._run("SELECT * FROM waiting WHERE rowid = ?", (number,)).fetchone()
             yield key, Task(*json.loads(task))
@@ -102,7 +102,7 @@ class Resume:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Resume]:
-    """It stays locked, so two runs can't share it. If nothing was kept, no file is left."""
+    """Open a resume file and lock it against other runs. It is deleted if nothing was saved."""
     is_empty = False
     try:
         with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as database:
@@ -135,7 +135,7 @@ def _prepare(database: sqlite3.Connection, path: Path) -> None:
         raise SetupError(f"{path} is not Gramway's. Move it, or give another --output.")
     if (version := pragma("user_version")) != VERSION:
         raise SetupError(f"{path} has format {version}, which needs a newer Gramway.")
-    # With these an answer outlives the process at once, and yet no row waits for the disk.
+    # With these, a saved answer survives a crash of this process, yet no row waits for an fsync.
     pragma("journal_mode = WAL")
     pragma("synchronous = NORMAL")
 

@@ -24,7 +24,7 @@ class Task(NamedTuple):
         return not (self.text or self.file)
 
     def key(self) -> bytes:
-        """A hash of all that the model reads. Resume files hold these, so it must never change."""
+        """A hash of all that the model reads. Resume files store it, so never change the method."""
         key = hashlib.sha256(self.text.encode(errors="surrogatepass"))
         if self.file:
             key.update(b"\xff%s\xff" % (self.detail or "auto").encode())  # UTF-8 has no 0xFF.
