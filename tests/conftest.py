@@ -1,6 +1,10 @@
+"""The servers and models that tests share. What imports torch is imported only by its fixture."""
+
+import gc
 import os
 import signal
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,16 +13,22 @@ import openai
 import pytest
 
 from gramway.cache import cache_folder
-from tests.support import checkpoints, clef, processes, sdist, seeing
-from tests.support.hub import Hub
-from tests.support.kept import copy_of
+from tests.support import blas, processes
 
 
 def pytest_configure():
     """Files run side by side, and a model's threads crawl when they must share their cores."""
     os.environ.update(GRAMWAY_THREADS="1", OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Hundreds of processes import the same code.
+    sys.dont_write_bytecode = False
     _heed_signals()
+    blas.load_here()
+    gc.disable()  # Collecting the tests imports a million objects, and frees none of them.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Later collections skip those objects.
+    gc.enable()
 
 
 def _heed_signals():
@@ -110,28 +120,35 @@ def mixed(tiny):
 @pytest.fixture(scope="session")
 def llama_source():
     """llama.cpp's grammars, templates, vocabularies and converter."""
+    from tests.support import sdist
+
     return sdist.unpack("grammars", "models", "convert_hf_to_gguf.py", "conversion", "gguf-py")
 
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory, llama_source):
     """By architecture, a folder with a tiny random checkpoint and llama.cpp's own GGUF of it."""
-    root = copy_of(checkpoints.save_all, tmp_path_factory.mktemp("tiny") / "all", llama_source)
+    from tests.support import checkpoints, kept
+
+    root = kept.copy_of(checkpoints.save_all, tmp_path_factory.mktemp("tiny") / "all", llama_source)
     return {folder.name: folder for folder in root.iterdir()}
 
 
 @pytest.fixture(scope="session")
 def tiny_seeing(tmp_path_factory, llama_source):
     """By family, a folder with a tiny checkpoint that can see, and llama.cpp's GGUFs of it."""
-    root = copy_of(seeing.save_all, tmp_path_factory.mktemp("seeing") / "all", llama_source)
+    from tests.support import kept, seeing
+
+    root = kept.copy_of(seeing.save_all, tmp_path_factory.mktemp("seeing") / "all", llama_source)
     return {folder.name: folder for folder in root.iterdir()}
 
 
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
-    """Converted models go here, and not to the user's cache. Fetched programs are shared."""
+    """Converted models go here, and not to the user's cache. Programs are shared."""
     (cache := tmp_path / "cache").mkdir()
-    (cache / "programs").symlink_to(cache_folder("programs"))
+    for part in ("programs", "numba"):
+        (cache / part).symlink_to(cache_folder(part))
     monkeypatch.setenv("GRAMWAY_CACHE", str(cache))
     return cache
 
@@ -139,19 +156,25 @@ def own_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def hub(own_cache, tmp_path):
     """A stand-in for Hugging Face, which is used inside `with hub:`."""
+    from tests.support.hub import Hub
+
     return Hub(tmp_path / "hub")
 
 
 @pytest.fixture
 def sentencepiece(own_cache, tmp_path):
     """A tiny checkpoint's folder, its model and its tokenizer."""
+    from tests.support import checkpoints
+
     return checkpoints.sentencepiece_llama(tmp_path / "tiny")
 
 
 @pytest.fixture(scope="session")
 def tiny_clef(tmp_path_factory, llama_source):
     """A folder with a tiny Clef checkpoint and its GGUF, which either backend loads."""
-    return copy_of(clef.build, tmp_path_factory.mktemp("tiny") / "clef", llama_source)
+    from tests.support import clef, kept
+
+    return kept.copy_of(clef.build, tmp_path_factory.mktemp("tiny") / "clef", llama_source)
 
 
 @pytest.fixture

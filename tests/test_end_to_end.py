@@ -179,7 +179,8 @@ def test_a_call_its_result_and_then_a_typed_answer(real, tmp_path, backend):
     city, sky = closed(city={"enum": ["Oslo", "Rome"]}), closed(sky={"enum": ["rain", "sun"]})
     with ExitStack() as running:
         if backend == "mlx":
-            real = Stack(*running.enter_context(processes.up(tmp_path / "log", "--backend", "mlx")))
+            flags = "--backend", "mlx", "--model", f"{SMALL_MODEL}:F32"  # The quickest on a CPU.
+            real = Stack(*running.enter_context(processes.up(tmp_path / "log", *flags)))
         create, fields = real.openai.responses.create, {"model": "", "temperature": 0}
         tools = [{"type": "function", "name": "sky", "parameters": city}]
         asked = create(input="Sky in Oslo?", tools=tools, tool_choice=tools[0], **fields)

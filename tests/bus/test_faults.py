@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from io import BytesIO
 from ipaddress import ip_address
 
-import httpx
 import openai
 import PIL.Image
 import pytest
@@ -286,19 +285,19 @@ def test_redis_over_tls_with_an_acl_user_and_no_secret_in_any_message(fleet, tmp
     rules = "gramway on >hunter2 ~gramway:* ~arq:* &gramway:* +@all -@dangerous".split()  # noqa: SIM905
     fleet.start_redis(None, "--bind", "127.0.0.1", "--tls-port", str(port), *tls, "--user", *rules)
     url = f"rediss://gramway:SECRET@127.0.0.1:{port}?ssl_ca_certs={certificate}"
-    with (tmp_path / "log").open("w") as log:
-        fleet.url = url.replace("SECRET", "hunter3")
-        refused = fleet.gateway(stderr=log).http.get("/ready")
-        assert (refused.status_code, "password" in refused.text) == (503, True)
-        fleet.url = url.replace("SECRET", "hunter2")
-        stack, first = fleet.gateway(stderr=log), fleet.worker()
-        with begun(stack) as text:
-            first.kill()
-            until(lambda: marks(fleet.keys) == [DEATH])
-            fleet.worker()
-            assert len(text()) == 150
-        assert stack.openai.responses.create(input="say:a").output_text == "a"
-    assert "hunter" not in refused.text + (tmp_path / "log").read_text()
+    log = tmp_path / "log"
+    fleet.url = url.replace("SECRET", "hunter3")
+    refused = fleet.gateway(log=log).http.get("/ready")
+    assert (refused.status_code, "password" in refused.text) == (503, True)
+    fleet.url = url.replace("SECRET", "hunter2")
+    stack, first = fleet.gateway(log=log), fleet.worker()
+    with begun(stack) as text:
+        first.kill()
+        until(lambda: marks(fleet.keys) == [DEATH])
+        fleet.worker()
+        assert len(text()) == 150
+    assert stack.openai.responses.create(input="say:a").output_text == "a"
+    assert "hunter" not in refused.text + log.read_text()
 
 
 def self_signed(path):
@@ -332,7 +331,7 @@ def test_a_request_moves_between_the_backends(mixed, tiny):
     )
     with processes.redis_server() as (url, _), processes.gateway(url) as (address, gateway):
         with processes.worker(url, *flags, "--backend", "mlx") as first:
-            until(lambda: httpx.get(f"{address}/ready").is_success)
+            until(lambda: processes.HTTP.get(f"{address}/ready").is_success)
             stream = Stack(address, gateway).chat("Go.", stream=True, **asked)
             chunks = [next(stream) for _ in range(4)]
             first.kill()

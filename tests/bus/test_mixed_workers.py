@@ -1,7 +1,6 @@
 """A llama.cpp worker and an MLX worker behind one gateway, under one name."""
 
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -81,9 +80,9 @@ def test_a_worker_with_another_fingerprint_is_turned_away(
         folder = shutil.copytree(tiny["dense"], tmp_path / "other")
         (folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
     flags = "--model", folder, "--served-name", "both", "--backend", "mlx"
-    with processes.worker(mixed.redis, *flags, stderr=subprocess.PIPE, text=True) as worker:
-        said = worker.communicate(timeout=120)[1]
-    assert worker.returncode == 1
+    with processes.worker(mixed.redis, *flags, log=tmp_path / "log") as worker:
+        assert worker.wait(120) == 1
+    said = (tmp_path / "log").read_text()
     assert f"whose {part} differs" in said
     assert "Traceback" not in said
     assert [entry["workers"] for entry in mixed.http.get("/v1/models/both").json()["backends"]] == [

@@ -1,6 +1,5 @@
 """What Kubernetes does to the only worker, with real processes and the manifests' settings."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import yaml
@@ -25,7 +24,7 @@ def probe(stack, kind):
 
 
 def test_changing_the_only_workers_model_fails_no_request(fleet):
-    env = os.environ | {"GRAMWAY_WORKER_WAIT": setting("gateway", "GRAMWAY_WORKER_WAIT")}
+    env = {"GRAMWAY_WORKER_WAIT": setting("gateway", "GRAMWAY_WORKER_WAIT")}
     old = fleet.gateway("--drain-seconds", setting("gateway", "GRAMWAY_DRAIN_SECONDS"), env=env)
     worker = fleet.worker(drain_seconds=int(setting("worker", "GRAMWAY_DRAIN_SECONDS")))
     with ThreadPoolExecutor() as pool, begun(old) as streamed:

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import httpx
 import pytest
 import yaml
 
@@ -18,7 +17,7 @@ from gramway.cli import conda
 from tests.conftest import Stack
 from tests.support import processes
 from tests.support.collector import Scrape
-from tests.support.processes import ROOT, free_port, process, run, until
+from tests.support.processes import HTTP, ROOT, free_port, process, run, until
 
 PROMETHEUS = ROOT / "deploy/monitoring/prometheus"
 DASHBOARD = json.loads((ROOT / "deploy/monitoring/grafana/dashboards/gramway.json").read_text())
@@ -47,7 +46,7 @@ def jaeger():
     program = conda.installed("jaeger-all-in-one", "1.31.*") / "jaeger-all-in-one"
     flags = [f"--{name}=127.0.0.1:{port}" for name, port in ports.items()]
     with process([program, *flags], env={"JAEGER_DISABLED": "true"}):
-        until(lambda: httpx.get(f"http://127.0.0.1:{query}/api/services").is_success, 30)
+        until(lambda: HTTP.get(f"http://127.0.0.1:{query}/api/services").is_success, 30)
         env = {
             "OTEL_TRACES_EXPORTER": "zipkin_json",
             "OTEL_EXPORTER_ZIPKIN_ENDPOINT": f"http://127.0.0.1:{zipkin}/api/v2/spans",
@@ -75,7 +74,7 @@ def prometheus(tmp_path_factory, stack):
     run("promtool", "check", "config", config)
 
     def query(expression):
-        reply = httpx.get(f"http://{address}/api/v1/query", params={"query": expression})
+        reply = HTTP.get(f"http://{address}/api/v1/query", params={"query": expression})
         found = reply.json()["data"]["result"] if reply.status_code != 503 else []
         return [float(series["value"][1]) for series in found]
 
@@ -92,7 +91,7 @@ def test_jaeger_shows_one_connected_trace_across_the_gateway_and_the_worker(stac
     stack.chat("Name a city.", extra={"json_schema": SCHEMA}, extra_headers=headers)
 
     def whole():
-        (trace,) = httpx.get(f"{jaeger.url}/api/traces/{trace_id}").json()["data"] or [None]
+        (trace,) = HTTP.get(f"{jaeger.url}/api/traces/{trace_id}").json()["data"] or [None]
         return trace and len(trace["spans"]) == 7 and trace
 
     trace = until(whole, 30)

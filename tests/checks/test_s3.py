@@ -2,13 +2,12 @@
 
 import os
 
-import httpx
 import pytest
 import s3fs
 
 from gramway.cli import conda
 from tests.support.batching import current, ended, line, results, said, submit, upload
-from tests.support.processes import free_port, process, until
+from tests.support.processes import HTTP, free_port, process, until
 
 USER, PASSWORD = "gramway", "a-test-password"
 
@@ -32,7 +31,7 @@ def bucket(tmp_path, monkeypatch):
     env |= {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
     program = conda.installed("minio-server", "*") / "minio"
     with process([program, "server", "--quiet", "--address", address, tmp_path / "s3"], env=env):
-        until(lambda: httpx.get(f"http://{address}/minio/health/cluster").is_success)
+        until(lambda: HTTP.get(f"http://{address}/minio/health/cluster").is_success)
         client = s3fs.S3FileSystem(
             key=USER, secret=PASSWORD, endpoint_url=f"http://{address}", use_listings_cache=False
         )

@@ -5,7 +5,6 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import psutil
 import pytest
 
@@ -14,7 +13,7 @@ from gramway.cli.children import supervised
 from gramway.errors import SetupError
 from tests.conftest import Stack
 from tests.support import processes
-from tests.support.processes import until
+from tests.support.processes import HTTP, until
 
 # Its first mask is one call into XGrammar, which goes on and on with a real vocabulary.
 ENDLESS = "\n".join(
@@ -31,7 +30,7 @@ def test_an_open_stream_outlasts_a_killed_worker_and_a_stuck_one(tmp_path):
         return next(p for p in psutil.Process(up.pid).children() if p.cmdline()[-1] == "worker")
 
     def probe(path):
-        return httpx.get(f"http://127.0.0.1:{port}/{path}").status_code
+        return HTTP.get(f"http://127.0.0.1:{port}/{path}").status_code
 
     def read():
         for chunk in stack.chat("Count.", stream=True, extra={"regex": "[0-9]{1500}"}):

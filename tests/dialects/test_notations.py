@@ -2,7 +2,6 @@
 
 import json
 import math
-import multiprocessing
 from contextlib import ExitStack, contextmanager
 
 import psutil
@@ -12,6 +11,7 @@ from gramway.protocol import Regex, Tool, Tools
 from tests.support import notations, processes, reciting
 from tests.support.calling import LOCK, nested
 from tests.support.decoding import Answer
+from tests.support.forking import fork
 from tests.support.masks import schema
 from tests.support.notations import ANSWER, NOTATIONS, QUESTION, THOUGHT
 from tests.support.reciting import recited
@@ -120,11 +120,8 @@ def workers(stack, source, *, stalls):
     def listed():
         return {worker["id"] for worker in stack.http.get("/v1/status").json()["workers"]}
 
-    others, arguments = listed(), (stack.redis, source, stalls)
-    child = multiprocessing.get_context("forkserver").Process(
-        target=notations.serve, args=arguments
-    )
-    child.start()
+    others = listed()
+    child = fork(notations.serve, stack.redis, source, stalls)
     try:
         processes.until(lambda: len(listed() - others) == len(NOTATIONS), 300)
         yield

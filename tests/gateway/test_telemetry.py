@@ -5,7 +5,6 @@ import subprocess
 import time
 from types import SimpleNamespace
 
-import httpx
 import pytest
 
 from gramway.bus.client import WATCH
@@ -14,7 +13,7 @@ from tests.support.calling import DOUBLED
 from tests.support.collector import Scrape, collecting
 from tests.support.deciding import TICKET
 from tests.support.fleet import Fleet, begun
-from tests.support.processes import until
+from tests.support.processes import HTTP, until
 
 CALLER = "00f067aa0ba902b7"
 CHAT = "/v1/chat/completions"
@@ -25,9 +24,9 @@ SCHEMA = {"type": "object", "properties": {"name": {"enum": ["alpha", "b"]}}, "r
 def watched(tmp_path_factory):
     """A fleet that exports to a collector, and logs JSON to files."""
     logs = tmp_path_factory.mktemp("logs")
-    with collecting() as collector, Fleet() as fleet, (logs / "gateway").open("w") as log:
+    with collecting() as collector, Fleet() as fleet:
         flags = "--log-format", "JSON", "--log-level", "info"
-        stack = fleet.gateway(*flags, env=os.environ | collector.env, stderr=log)
+        stack = fleet.gateway(*flags, env=collector.env, log=logs / "gateway")
         fleet.worker(env=collector.env, log=logs / "worker")
         yield SimpleNamespace(stack=stack, collector=collector, logs=logs)
 
@@ -232,7 +231,7 @@ def test_the_wait_of_a_request_that_never_starts_is_measured(fleet):
 
 def test_a_handover_is_another_wait(fleet):
     collector = fleet.enter_context(collecting())
-    stack, first = fleet.gateway(env=os.environ | collector.env), fleet.worker(drain_seconds=0)
+    stack, first = fleet.gateway(env=collector.env), fleet.worker(drain_seconds=0)
     trace_id, headers = traced()
     with begun(stack, extra_headers=headers) as read:
         first.terminate()
@@ -246,7 +245,7 @@ def test_a_handover_is_another_wait(fleet):
 
 def test_a_failover_is_a_span_between_two_workers(fleet):
     collector = fleet.enter_context(collecting())
-    stack = fleet.gateway(env=os.environ | collector.env)
+    stack = fleet.gateway(env=collector.env)
     first, (trace_id, headers) = fleet.worker(env=collector.env), traced()
     with begun(stack, extra_headers=headers, extra={"regex": "[0-9]{400}"}) as read:
         spans_of(collector, trace_id, 4)
@@ -268,7 +267,7 @@ def test_a_failover_is_a_span_between_two_workers(fleet):
 def test_what_is_pending_is_sent_at_a_stop(fleet):
     collector, (trace_id, headers) = fleet.enter_context(collecting()), traced()
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "600000"}
-    stack = fleet.gateway(env=os.environ | env | {"OTEL_SERVICE_NAME": "front"})
+    stack = fleet.gateway(env=env | {"OTEL_SERVICE_NAME": "front"})
     stack.http.post(CHAT, json={}, headers=headers)
     stack.process.terminate()
     stack.process.wait()
@@ -320,7 +319,7 @@ def test_a_worker_is_ready_only_while_it_takes_jobs(fleet):
     worker = fleet.worker(probe_port=port, drain_seconds=60)
 
     def probes():
-        return [httpx.get(f"http://127.0.0.1:{port}/{p}").status_code for p in ("health", "ready")]
+        return [HTTP.get(f"http://127.0.0.1:{port}/{p}").status_code for p in ("health", "ready")]
 
     assert probes() == [200, 200]
     with begun(stack, extra={"regex": "[a-z]{3000}"}):

@@ -1,6 +1,5 @@
 """A real embedding model's worker, and the vectors that it should give."""
 
-import multiprocessing
 import os
 from contextlib import contextmanager
 
@@ -12,7 +11,7 @@ import gramway_llamacpp
 from gramway.cli.signals import until_signal
 from gramway.engine.backend import BackendOptions
 from gramway.worker import Settings, Worker
-from tests.support import scripted_worker
+from tests.support.forking import forked
 from tests.support.processes import until
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -52,19 +51,11 @@ def embedding_worker(stack, name=MINILM, *, dies=False):
     def listed():
         return {worker["id"] for worker in stack.http.get("/v1/status").json()["workers"]}
 
-    forking = multiprocessing.get_context("forkserver")
-    forking.set_forkserver_preload([scripted_worker.__name__])
-    others, child = listed(), forking.Process(target=_serve, args=(stack.redis, name, dies))
-    child.start()
-    try:
+    others = listed()
+    with forked(_serve, stack.redis, name, dies) as child:
         until(lambda: listed() - others or not child.is_alive(), 500)
         assert child.is_alive()
         yield child
-    finally:
-        child.terminate()
-        child.join(20)
-        child.kill()
-        child.join()
 
 
 def _serve(redis, name, dies):

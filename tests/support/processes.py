@@ -1,6 +1,6 @@
 """Start real servers for a test, and wait for them."""
 
-import multiprocessing
+import os
 import socket
 import subprocess
 import sys
@@ -12,11 +12,13 @@ from pathlib import Path
 import httpx
 
 from gramway.cli import private_redis
-from tests.support.scripted_worker import serve
+from tests.support import blas
+from tests.support.forking import ROOT, fork, forked, gramway
 
-ROOT = Path(__file__).parents[2]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRAMWAY = [sys.executable, "-m", "gramway"]
+# For polling. `httpx.get` reads all certificates at each call, which takes 30 ms of CPU.
+HTTP = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def free_port():
@@ -69,16 +71,14 @@ def gateway(redis, *flags, **options):
     """Yields the URL and the process."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    command = [*GRAMWAY, "gateway", "--redis", redis, "--port", str(port), "--drain-seconds", "0"]
-    with process([*command, "--log-level", "warning", *flags], **options) as child:
-        until(lambda: httpx.get(f"{url}/health").is_success)
+    command = "gateway", "--redis", redis, "--port", port, "--drain-seconds", "0"
+    with forked(gramway, *command, "--log-level", "warning", *flags, **options) as child:
+        until(lambda: HTTP.get(f"{url}/health").is_success)
         yield url, child
 
 
 def worker(redis, *flags, **options):
-    return process(
-        [*GRAMWAY, "worker", "--redis", redis, "--drain-seconds", "0", *flags], **options
-    )
+    return forked(gramway, "worker", "--redis", redis, "--drain-seconds", "0", *flags, **options)
 
 
 @contextmanager
@@ -90,34 +90,30 @@ def both_backends(folder, name, *mlx_flags):
             worker(redis, *flags, "--backend", "llamacpp", "--threads", "1"),
             worker(redis, *flags, "--backend", "mlx", *mlx_flags),
         ):
-            until(lambda: len(httpx.get(f"{url}/v1/models/{name}").json().get("backends", ())) == 2)
+            until(lambda: len(HTTP.get(f"{url}/v1/models/{name}").json().get("backends", ())) == 2)
             yield url, child, redis
 
 
+def _serve(*arguments, **options):
+    from tests.support.scripted_worker import serve  # The fork has imported it already.
+
+    serve(*arguments, **options)
+
+
 def start_scripted_worker(redis, name, *arguments, **options):
-    """Forked from a process that has its imports already, which saves seconds each time."""
-    forking = multiprocessing.get_context("forkserver")
-    forking.set_forkserver_preload([serve.__module__])
-    child = forking.Process(target=serve, args=(redis, name, *arguments), kwargs=options)
-    child.start()
-    return child
+    return fork(_serve, redis, name, *arguments, **options)
 
 
 @contextmanager
 def scripted_worker(redis, url, name, *arguments, key="", **options):
     def listed():
-        fleet = httpx.get(f"{url}/v1/status", headers={"x-api-key": key}).json()
+        fleet = HTTP.get(f"{url}/v1/status", headers={"x-api-key": key}).json()
         return {worker["id"] for worker in fleet.get("workers", ())}
 
-    others, child = listed(), start_scripted_worker(redis, name, *arguments, **options)
-    try:
+    others, level = listed(), "info" if "log" in options else "warning"
+    with forked(_serve, redis, name, *arguments, log_level=level, **options) as child:
         until(lambda: listed() - others)
         yield child
-    finally:
-        child.terminate()
-        child.join(20)
-        child.kill()
-        child.join()
 
 
 @contextmanager
@@ -127,6 +123,8 @@ def up(log, *flags, program=GRAMWAY, **options):
     command = [*program, "up", "--port", str(port)]
     command += [] if "--model" in flags else ["--model", SMALL_MODEL]
     command += ["--backend", "llamacpp", "--data-dir", log.parent / "data", *flags]
+    if "mlx" in flags:
+        options["env"] = options.get("env", os.environ) | blas.environment()
     with log.open("w") as out, process(command, stdout=out, stderr=out, **options) as child:
         until(lambda: "Try:" in log.read_text() or child.poll() is not None, 500)
         assert child.poll() is None, log.read_text()

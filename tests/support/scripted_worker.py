@@ -21,11 +21,10 @@ class Fragile(Scripted):
         return super().logits(tokens)
 
 
-def serve(redis, name, calibration=None, slots=2, template=TEMPLATE, env=(), log=None, **settings):
-    os.environ.update(env)
-    if log:
-        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
-    start_logging("json", "info" if log else "warning")
+def serve(
+    redis, name, calibration=None, slots=2, template=TEMPLATE, log_level="warning", **settings
+):
+    start_logging("json", log_level)
     tracing, backend = export.start_tracing("worker"), Fragile(slots, context=4096)
     backend.passes = deque(maxlen=0)  # Nobody reads them here, and they would look like a leak.
     backend.seconds_per_token = settings.pop("seconds_per_token", 0)

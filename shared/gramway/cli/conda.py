@@ -4,6 +4,8 @@ import asyncio
 import sys
 from pathlib import Path
 
+from filelock import FileLock
+
 from gramway.cache import cache_folder, cache_room
 from gramway.disk import naming_a_full_disk
 from gramway.errors import SetupError
@@ -11,7 +13,10 @@ from gramway.errors import SetupError
 
 def installed(package: str, versions: str) -> Path:
     """Install a package if it isn't installed yet, and return the folder of its programs."""
-    with naming_a_full_disk(f"install {package}", cache_room()):
+    with (
+        naming_a_full_disk(f"install {package}", cache_room()),
+        FileLock(cache_folder("programs") / f"{package}.lock"),
+    ):
         prefix = cache_folder("programs", package)
         if not (done := prefix / "installed").exists():
             print(f"Installing {package} from conda-forge, once.", file=sys.stderr)
