@@ -11,10 +11,12 @@ export class Refusal extends Error {
 
 export const key = () => find("#key").value.trim();
 
+const UNREACHABLE = "The gateway can't be reached. Is it still running?";
+
 // `body` is JSON text, or nothing for a GET.
 export async function call(path, body, signal) {
   if (/[^!-~]/.test(key())) {
-    throw new Refusal({ message: "A key is one word of ASCII.", code: "invalid_api_key" });
+    throw new Refusal({ message: "No header can hold this key.", code: "invalid_api_key" });
   }
   const headers = { "content-type": "application/json" };
   if (key()) headers.authorization = `Bearer ${key()}`;
@@ -24,8 +26,13 @@ export async function call(path, body, signal) {
   throw new Refusal(said.error ?? { message: `The gateway answered ${reply.status}.` });
 }
 
-export const reason = (error) =>
-  error instanceof Refusal ? error.message : "The connection to the gateway failed.";
+// What to tell the user about an error.
+export function reason(error) {
+  if (!(error instanceof Refusal)) return UNREACHABLE;
+  if (error.code !== "invalid_api_key") return error.message;
+  if (key()) return "The gateway doesn't know this API key.";
+  return "This gateway needs an API key. Enter it at the top of the page.";
+}
 
 // A chat stream's chunks. It throws unless the stream comes to its end.
 export async function* chunks(reply) {
@@ -41,5 +48,5 @@ export async function* chunks(reply) {
       yield chunk;
     }
   }
-  throw new Refusal({ message: "The stream was cut off." });
+  throw new Refusal({ message: "The connection closed before the answer was finished." });
 }

@@ -1,137 +1,139 @@
-// Ask typed questions about a state, and draw each option's probability.
+// The Decide tab: ask questions about a text, and draw each option's probability.
 
-import { call } from "./api.js";
-import { bar, duration, element, find, offer, percent, stamp } from "./dom.js";
+import { call, Refusal } from "./api.js";
+import { Attachments } from "./attachments.js";
+import { bar, changed, duration, element, find, percent } from "./dom.js";
+import { Drafts } from "./drafts.js";
 import { DECISIONS } from "./examples.js";
-import { modelField } from "./fleet.js";
-import { indented, object, python, quote } from "./json.js";
-import { address } from "./view.js";
+import { object, quote } from "./json.js";
+import { modelField } from "./models.js";
+import { BLANK, Question } from "./question.js";
+import { sdkCall } from "./snippets.js";
+
+const PATH = "v1/systemone";
+const SDK = { module: "typesafe_sdk", client: "TypeSafeClient", base: ".", options: ", timeout=120" };
+const UNCALIBRATED =
+  "These are the model's raw probabilities. “gramway calibrate” fits them to examples of your own.";
 
 export class Decide {
-  path = "v1/systemone";
-  #inputs = find("#decide form").elements;
+  title = "Probabilities";
+  hint = "Press Run, and each option of each question gets a probability.";
+  needs = "decisions";
+  attachments = new Attachments("decide");
+  snippets = { path: PATH, fields: () => this.#fields(), program };
+  #questions = [];
   #list = find("#questions");
+  #state;
 
-  constructor() {
-    offer(this.#inputs.example, Object.keys(DECISIONS));
-    this.#inputs.example.onchange = () => this.#load();
-    find("#add").onclick = () => this.#add("choice", "", []).elements.instructions.focus();
-    this.#load();
+  constructor(root) {
+    const form = find("form", root);
+    const drafts = new Drafts("decide", {
+      examples: DECISIONS,
+      shape: { state: "", questions: [BLANK] },
+      read: () => ({ state: this.#state.value, questions: this.#questions.map((q) => q.work) }),
+      write: ({ state, questions }) => {
+        this.#state.value = state;
+        this.#show(questions.map((work) => new Question(work)));
+      },
+      title: (work) => work.state,
+    });
+    this.#state = form.elements.state;
+    form.prepend(drafts.element);
+    find(".prompt", form).append(this.attachments.element);
+    find("#add").onclick = () => {
+      this.#show([...this.#questions, new Question(BLANK)]);
+      find("input", this.#list.lastChild).focus();
+      changed(form);
+    };
+    drafts.start(form);
   }
 
-  fields() {
-    const questions = this.#questions().map(({ id, type, instructions, options }) => {
-      const criteria = {
-        choice: `{${options.map((option) => `${quote(option)}: null`).join(", ")}}`,
-        score: `[${options.map((option) => quote(option)).join(", ")}]`,
-      }[type];
-      const fields = [
-        ["type", quote(type)],
-        ["instructions", quote(instructions)],
-      ];
-      return [id, object(criteria ? [...fields, ["criteria", criteria]] : fields)];
-    });
+  refresh() {
+    this.attachments.refresh();
+  }
+
+  // For the rules that only the gateway knows, such as its limit on options.
+  blame(error) {
+    const [place, number] = error.param.match(/^questions\.q(\d+)[\w.]*/) ?? [];
+    if (!place) return undefined;
+    const message = error.message.replace(place, "The list");
+    this.#questions[number - 1].mark("options", message);
+    return `Question ${number}: ${message}`;
+  }
+
+  async run(signal, result) {
+    const began = performance.now();
+    const asked = this.#questions.map(({ work, options }) => ({ ...work, options }));
+    const reply = await call(PATH, object(await this.#fields()), signal);
+    const { answers, usage } = await reply.json();
+    result.show(...asked.map((question, at) => drawn(question, answers[`q${at + 1}`])));
+    result.figures({ Total: duration(performance.now() - began), "Tokens read": usage.input_tokens });
+    const sources = Object.values(answers).flatMap((answer) => answer.options ?? answer);
+    return [sources.some((each) => each.temperature_source === "default") ? UNCALIBRATED : "Done."];
+  }
+
+  async #fields() {
+    this.#refuseFaults();
+    const questions = object(this.#questions.map((each, at) => [`q${at + 1}`, each.json()]));
+    const files = (await this.attachments.contents()).map(({ url, detail }) => ({ url, detail }));
+    if (!files.length && !this.#state.value.trim()) {
+      throw new Refusal({ message: "Write the text to decide about, or attach a file." });
+    }
     return [
       ...modelField(),
-      ["state", quote(this.#inputs.state.value)],
-      ["questions", object(questions)],
+      ["state", quote(this.#state.value)],
+      ["questions", questions],
+      ...(files.length ? [["files", quote(files)]] : []),
     ];
   }
 
-  python(fields, { header, key }) {
-    const lines = fields.map(([name, json]) => `${name}=${python(json)},`);
-    return `${header}from typesafe_sdk import TypeSafeClient
-
-client = TypeSafeClient(base_url=${quote(address("."))}, api_key=${key}, timeout=120)
-reply = client.system_one(
-    ${indented(lines.join("\n"), "    ")}
-)
-print(reply.answers)
-`;
+  #refuseFaults() {
+    if (!this.#questions.length) throw new Refusal({ message: "Add at least one question." });
+    const faults = this.#questions.map((question) => question.fault());
+    this.#questions.forEach((question, at) => question.mark(...(faults[at] ?? [])));
+    const first = faults.findIndex(Boolean);
+    if (first >= 0) throw new Refusal({ message: `Question ${first + 1}: ${faults[first][1]}` });
   }
 
-  blame(error) {
-    const question = this.#questions().find(({ id }) =>
-      error.param?.startsWith(`questions.${id}.`),
-    );
-    if (question) find(".error", question.box).textContent = error.message;
-  }
-
-  async run(signal, show) {
-    const [questions, began] = [this.#questions(), performance.now()];
-    for (const { box } of questions) find(".error", box).textContent = "";
-    const { answers, usage } = await (await call(this.path, object(this.fields()), signal)).json();
-    find("#decision").replaceChildren(...questions.map((each) => drawn(each, answers[each.id])));
-    show({ Total: duration(performance.now() - began), "Input tokens": usage.input_tokens });
-    const raw = Object.values(answers).some((answer) => answer.temperature_source === "default");
-    return [raw ? "These are uncalibrated. gramway calibrate fits them to your own examples." : ""];
-  }
-
-  #questions() {
-    return [...this.#list.children].map((box, index) => {
-      const { type, instructions, options } = box.elements;
-      const lines = options.value
-        .split("\n")
-        .map((line) => line.trim())
-        .filter(Boolean);
-      return {
-        box,
-        id: `q${index + 1}`,
-        type: type.value,
-        instructions: instructions.value,
-        options: lines,
+  #show(questions) {
+    this.#questions = questions;
+    this.#list.replaceChildren(...questions.map((question) => question.element));
+    questions.forEach((question, at) => {
+      find("legend", question.element).textContent = `Question ${at + 1}`;
+      find("button", question.element).ariaLabel = `Remove question ${at + 1}`;
+      find("button", question.element).onclick = () => {
+        this.#show(questions.filter((each) => each !== question));
+        find("#add").focus();
+        changed(this.#list);
       };
     });
   }
+}
 
-  #load() {
-    const { state, questions } = DECISIONS[this.#inputs.example.value];
-    this.#inputs.state.value = state;
-    this.#list.replaceChildren();
-    for (const question of questions) this.#add(...question);
-  }
-
-  #add(type, instructions, options = []) {
-    const box = stamp("question").firstElementChild;
-    box.elements.type.value = type;
-    box.elements.instructions.value = instructions;
-    box.elements.options.value = options.join("\n");
-    find("button", box).onclick = () => {
-      box.remove();
-      this.#number();
-      find("#add").focus();
-    };
-    this.#list.append(box);
-    this.#number();
-    return box;
-  }
-
-  #number() {
-    for (const { box, id } of this.#questions())
-      find("legend", box).textContent = `Question ${id.slice(1)}`;
-  }
+function program(all) {
+  const named = all.filter(([name]) => name !== "files");
+  const extra = all.length > named.length ? [["extra_body", object(all.slice(-1))]] : [];
+  const fields = [...named, ...extra];
+  return sdkCall({ ...SDK, method: "system_one", fields, printed: "reply.answers" });
 }
 
 function drawn({ type, instructions, options }, answer) {
   const shares =
-    type === "noul"
-      ? [
-          ["Yes", answer.noul],
-          ["No", 1 - answer.noul],
-        ]
-      : options.map((name, level) => [name, answer.probabilities[type === "score" ? level : name]]);
+    type === "yes_no"
+      ? Object.entries({ Yes: answer.noul, No: 1 - answer.noul })
+      : options.map(([name], level) => [name, answer.probabilities[type === "score" ? level : name]]);
   const most = Math.max(...shares.map(([, share]) => share));
   const rows = shares.map(([name, share]) => {
-    const cells = [element("span", "", name), bar(share), element("span", "", percent(share))];
-    return element("div", share === most ? "option best" : "option", ...cells);
+    const isBest = answer.selected?.includes(name) ?? share === most;
+    const cells = [element("span", "", name), bar(share), element("span", "figure", percent(share))];
+    return element("div", isBest ? "option best" : "option", ...cells);
   });
-  const notes = ["score", "confidence"].filter((name) => name in answer);
-  const note = notes.map((name) => `${name} ${answer[name].toFixed(2)}`).join(" · ");
-  const title = element(
-    "div",
-    "row",
-    element("h3", "", instructions),
-    element("span", "faint", note),
-  );
-  return element("article", "", title, ...rows);
+  const note = element("p", "hint", summary(answer, shares.length));
+  return element("article", "decision", element("h3", "", instructions), ...rows, note);
+}
+
+function summary({ selected, score }, count) {
+  if (selected) return `Each is judged alone. At 50% or more: ${selected.join(", ") || "none"}.`;
+  if (score === undefined) return "";
+  return `Score ${score.toFixed(2)}, where the lowest level is 0 and the highest is ${count - 1}.`;
 }

@@ -1,13 +1,14 @@
-// What the editors start from.
+// What the tabs start from.
 
+// For the Generate tab. Each has its constraint under the name of its kind.
 export const CONSTRAINTS = {
-  json_schema: {
-    "Support ticket": {
-      prompt:
-        "Write this ticket as JSON.\n" +
-        "From Ada Okafor: my billing is wrong. I was charged twice for order A-4471. " +
-        "Please refund $59.90.",
-      text: `{
+  "Support ticket (JSON Schema)": {
+    kind: "json_schema",
+    prompt:
+      "Write this ticket as JSON.\n" +
+      "From Ada Okafor: my billing is wrong. I was charged twice for order A-4471. " +
+      "Please refund $59.90.",
+    json_schema: `{
   "type": "object",
   "properties": {
     "customer": {"type": "string", "maxLength": 40},
@@ -20,10 +21,11 @@ export const CONSTRAINTS = {
   "required": ["customer", "order_id", "topic",
                "wants_refund", "amount", "summary"]
 }`,
-    },
-    "Shopping list": {
-      prompt: "Write this as JSON: we need 6 eggs, 2 lemons and 3 onions.",
-      text: `{
+  },
+  "Shopping list (JSON Schema)": {
+    kind: "json_schema",
+    prompt: "Write this as JSON: we need 6 eggs, 2 lemons and 3 onions.",
+    json_schema: `{
   "type": "array",
   "minItems": 1,
   "maxItems": 5,
@@ -36,10 +38,11 @@ export const CONSTRAINTS = {
     "required": ["item", "quantity"]
   }
 }`,
-    },
-    "Calendar event": {
-      prompt: "Write this event as JSON: Design review, 2031-05-14, in Lisbon, 45 minutes.",
-      text: `{
+  },
+  "Calendar event (JSON Schema)": {
+    kind: "json_schema",
+    prompt: "Write this event as JSON: Design review, 2031-05-14, in Lisbon, 45 minutes.",
+    json_schema: `{
   "type": "object",
   "properties": {
     "title": {"type": "string", "maxLength": 40},
@@ -49,48 +52,94 @@ export const CONSTRAINTS = {
   },
   "required": ["title", "date", "city", "minutes"]
 }`,
-    },
   },
-  grammar: {
-    "SQL query": {
-      prompt: "Write SQL for the name and city of users whose age is over 30.",
-      text: `root   ::= "SELECT " column (", " column){0,2} " FROM users" where? ";"
+  "SQL query (grammar)": {
+    kind: "grammar",
+    prompt: "Write SQL for the name and city of users whose age is over 30.",
+    grammar: `root   ::= "SELECT " column (", " column){0,2} " FROM users" where? ";"
 where  ::= " WHERE " column " " ("=" | "<" | ">") " " value
 column ::= "name" | "city" | "age"
 value  ::= [0-9]{1,3} | "'" [A-Za-z ]{1,20} "'"
 `,
-    },
-    "Three bullets": {
-      prompt: "Give three short tips for better sleep.",
-      text: `root ::= "Tips:\\n" tip tip tip
+  },
+  "Three bullets (grammar)": {
+    kind: "grammar",
+    prompt: "Give three short tips for better sleep.",
+    grammar: `root ::= "Tips:\\n" tip tip tip
 tip  ::= "- " [A-Z] [a-z]{0,12} (" " [a-z]{1,12}){2,20} ".\\n"
 `,
-    },
   },
-  regex: {
-    Date: {
-      prompt: "Write May 14, 2031 as YYYY-MM-DD.",
-      text: "(19|20)[0-9]{2}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])",
-    },
-    Colour: {
-      prompt: "Write the CSS for white text, with a hex colour.",
-      text: "color: #[0-9a-f]{6};",
-    },
+  "Date (regex)": {
+    kind: "regex",
+    prompt: "Write May 14, 2031 as YYYY-MM-DD.",
+    regex: "(19|20)[0-9]{2}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])",
+  },
+  "Colour (regex)": {
+    kind: "regex",
+    prompt: "Write the CSS for white text, with a hex colour.",
+    regex: "color: #[0-9a-f]{6};",
+  },
+  "Mood of a review (choices)": {
+    kind: "choice",
+    prompt: "What is the mood of this review?\nThe battery died in a week, and nobody helped me.",
+    choice: "positive\nneutral\nnegative",
   },
 };
 
-// A question is its type, its instructions and its options.
+export const TOOLS = {
+  Weather: {
+    prompt: "What is the weather in Oslo, in celsius?",
+    tools: `[
+  {
+    "type": "function",
+    "function": {
+      "name": "get_weather",
+      "description": "Gives the weather in a city now.",
+      "parameters": {
+        "type": "object",
+        "properties": {
+          "city": {"type": "string", "maxLength": 40},
+          "unit": {"enum": ["celsius", "fahrenheit"]}
+        },
+        "required": ["city", "unit"]
+      }
+    }
+  }
+]`,
+  },
+};
+
 export const DECISIONS = {
   "Support ticket": {
     state: "I was charged twice. Please refund the extra payment.",
     questions: [
-      ["choice", "Which team should handle this?", ["billing", "technical", "other"]],
-      ["noul", "Does the customer ask for a refund?"],
-      ["score", "How urgent is it?", ["Routine", "Soon", "Urgent"]],
+      {
+        type: "choice",
+        instructions: "Which team should handle this?",
+        options: "billing\ntechnical\nother",
+      },
+      { type: "yes_no", instructions: "Does the customer ask for a refund?" },
+      { type: "score", instructions: "How urgent is it?", options: "Routine\nSoon\nUrgent" },
     ],
   },
   Headline: {
     state: "Late goal sends the champions through to the final",
-    questions: [["choice", "What is this headline about?", ["business", "science", "sport"]]],
+    questions: [
+      {
+        type: "choice",
+        instructions: "What is this headline about?",
+        options: "business\nscience\nsport",
+      },
+    ],
+  },
+  "Topics of a review": {
+    state: "The parcel came a week late, and it cost too much.",
+    questions: [
+      {
+        type: "several",
+        instructions: "What does the customer complain about?",
+        options: "delivery\nprice\nquality",
+      },
+    ],
   },
 };

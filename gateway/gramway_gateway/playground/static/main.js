@@ -1,34 +1,63 @@
-// Join the views to the header and the keyboard.
+// Join the tabs to the header and the keyboard.
 
+import { catchFiles } from "./attachments.js";
 import { Decide } from "./decide.js";
 import { find } from "./dom.js";
 import { watchFleet } from "./fleet.js";
 import { Generate } from "./generate.js";
+import { needModelFor } from "./models.js";
+import { load, read, save, write } from "./store.js";
+import { Tools } from "./tools.js";
 import { View } from "./view.js";
 
-const generate = new Generate();
-const views = [new View(find("#generate"), generate), new View(find("#decide"), new Decide())];
+// Each key is also the id of the tab's element, and the value of its button.
+const TASKS = { generate: Generate, tools: Tools, decide: Decide };
 
-find("#view").onchange = ({ target }) => {
-  for (const { root } of views) root.hidden = root.id !== target.value;
-};
-find("#model").onchange = () => generate.editor.recheck();
+const views = Object.entries(TASKS).map(([id, Task]) => {
+  const root = find(`#${id}`);
+  const view = new View(root, new Task(root, (work) => view.run(work)));
+  return view;
+});
+let current;
 
-// The key lasts as long as the tab does.
-find("#key").value = sessionStorage.getItem("key") ?? "";
-find("#key").oninput = ({ target }) => {
-  sessionStorage.setItem("key", target.value);
-  generate.editor.recheck();
-};
+function open(id) {
+  current = views.find(({ root }) => root.id === id) ?? views[0];
+  for (const view of views) view.root.hidden = view !== current;
+  find(`#tabs [value=${current.root.id}]`).checked = true;
+  save("tab", current.root.id);
+  needModelFor(current.task.needs);
+  refresh();
+}
+
+const refresh = () => current.task.refresh?.();
+
+function outdate() {
+  for (const view of views) view.outdate();
+}
+
+find("#tabs").onchange = ({ target }) => open(target.value);
+find("#model").addEventListener("input", outdate);
+find("#model").addEventListener("change", refresh);
+
+// The key lasts only as long as the browser's tab does.
+find("#key").value = read("sessionStorage", "key") ?? "";
+find("#key").addEventListener("input", ({ target }) => {
+  write("sessionStorage", "key", target.value);
+  outdate();
+  refresh();
+});
 
 addEventListener("keydown", (event) => {
-  if (find("#snippet").open) return;
-  const view = views.find(({ root }) => !root.hidden);
-  if (event.key === "Escape") view.stop();
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {
+  if (find("#snippet").open || event.isComposing) return;
+  if (event.key === "Escape") current.stop();
+  if (event.key !== "Enter") return;
+  if (event.repeat && event.target.matches("button, input")) event.preventDefault();
+  if (event.ctrlKey || event.metaKey) {
     event.preventDefault();
-    view.form.requestSubmit();
+    if (!event.repeat) (event.target.closest("form.turn") ?? current.form).requestSubmit();
   }
 });
 
-watchFleet();
+open(load("tab", ""));
+catchFiles(() => current.task.attachments);
+watchFleet(refresh);

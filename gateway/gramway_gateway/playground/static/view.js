@@ -1,95 +1,78 @@
-// What the two views share: running and stopping a request, its figures, and copying it as code.
+// What every tab shares: running and stopping its request.
 
-import { key, reason } from "./api.js";
-import { element, find, say, stamp } from "./dom.js";
-import { object } from "./json.js";
+import { reason, Refusal } from "./api.js";
+import { find, stamp } from "./dom.js";
+import { Result } from "./result.js";
+import { copyButtons } from "./snippets.js";
 
-// A `task` has a `path`, the `fields` of its request, their `python`, and a way to `run` them.
-// It may `blame` an error on one of its own inputs.
+// A task puts a <form> in `root`, and has:
+// - `title` and `hint`: the result's heading, and what it says before the first run;
+// - `needs`: the kind of request that a model must take, such as "chat";
+// - `run(signal, result)`, which fills a Result and gives the verdict as [message, tone].
+// It may have:
+// - `blame(error)`, which marks the input that a Refusal is about, and may give a better message;
+// - `refresh()`, which is called when its tab is opened, or the model or the key changes;
+// - `snippets`, for snippets.js;
+// - `attachments`, which takes the files that are dropped or pasted on the page.
 export class View {
   #running;
+  #edited; // Since the latest run began.
 
   constructor(root, task) {
-    Object.assign(this, { root, task, form: find("form", root) });
-    find(".actions", root).append(stamp("actions"));
-    const button = (value) => find(`button[value=${value}]`, root);
-    this.button = button("run");
-    this.form.addEventListener("submit", (event) => {
+    const [form, actions] = [find("form", root), stamp("actions")];
+    Object.assign(this, { root, task, form, result: new Result(task) });
+    [this.runButton, this.stopButton] = actions.querySelectorAll("button");
+    if (task.snippets) actions.append(copyButtons(task.snippets));
+    form.append(actions);
+    root.append(this.result.element);
+    // The second click of a double click would run again if the first run was quick.
+    this.runButton.onclick = (event) => event.detail < 2 || event.preventDefault();
+    this.stopButton.onclick = () => this.stop();
+    form.onsubmit = (event) => {
       event.preventDefault();
-      if (this.#running && event.submitter) this.stop();
-      else this.#run();
-    });
-    // The last answer stays, but it is no longer this request's.
-    this.form.addEventListener("input", () => find(".result", root).classList.add("stale"));
-    button("curl").onclick = () => copy(curl(task.path, object(task.fields())));
-    button("python").onclick = () => copy(task.python(task.fields(), pythonKey()));
+      this.run();
+    };
+    form.addEventListener("input", ({ target }) => target.closest(".aside") || this.outdate());
+    // A field that is folded away can't show what is wrong with it.
+    const unfold = ({ target }) => target.closest("details")?.setAttribute("open", "");
+    form.addEventListener("invalid", unfold, true);
+  }
+
+  outdate() {
+    this.#edited = true;
+    if (!this.#running) this.result.outdate();
   }
 
   stop() {
     this.#running?.abort();
   }
 
-  async #run() {
+  // `work` is like a task's `run`. A task passes its own to go on from an earlier result.
+  async run(work = (signal, result) => this.task.run(signal, result)) {
     if (this.#running) return;
     const { signal } = (this.#running = new AbortController());
-    const outcome = find(".outcome", this.root);
-    find(".output", this.root).replaceChildren();
-    find(".result", this.root).classList.remove("stale");
-    find(".result", this.root).scrollIntoView({ block: "nearest" });
-    this.#show({});
-    this.#busy(true);
-    say(outcome, "");
+    this.#edited = false;
+    this.#showBusy(true);
+    this.result.begin();
     try {
-      say(outcome, ...(await this.task.run(signal, (figures) => this.#show(figures))));
+      this.result.end(...(await work(signal, this.result)));
     } catch (error) {
-      if (signal.aborted) say(outcome, "Stopped.");
-      else say(outcome, reason(error), "error");
-      this.task.blame(error);
+      if (signal.aborted) this.result.end("Stopped.");
+      else this.result.end(this.#explain(error), "error");
     }
     this.#running = undefined;
-    this.#busy(false);
+    this.#showBusy(false);
+    if (this.#edited && !signal.aborted) this.result.outdate();
   }
 
-  #busy(busy) {
-    this.button.textContent = busy ? "Stop" : "Run";
-    find("kbd", this.root).textContent = busy ? "Esc" : "Ctrl+Enter";
-    find(".result", this.root).setAttribute("aria-busy", busy);
+  #explain(error) {
+    if (this.#edited || !(error instanceof Refusal)) return reason(error);
+    return this.task.blame?.(error) || this.task.attachments?.blame(error) || reason(error);
   }
 
-  #show(figures) {
-    const cell = ([name, value]) =>
-      element("div", "", element("dt", "", name), element("dd", "", value));
-    find(".figures", this.root).replaceChildren(...Object.entries(figures).map(cell));
-  }
-}
-
-export const address = (path) => new URL(path, location.href).href.replace(/\/$/, "");
-
-// Code names the key's variable, and never holds the key.
-const pythonKey = () =>
-  key()
-    ? { header: "import os\n\n", key: 'os.environ["GRAMWAY_API_KEY"]' }
-    : { header: "", key: '"unused"' };
-
-const shell = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
-
-function curl(path, body) {
-  const lines = [`curl ${shell(address(path))}`, "-H 'content-type: application/json'"];
-  if (key()) lines.push('-H "authorization: Bearer $GRAMWAY_API_KEY"');
-  return `${[...lines, `-d ${shell(body)}`].join(" \\\n  ")}\n`;
-}
-
-async function copy(code) {
-  const [dialog, title] = [find("#snippet"), find("#snippet-title")];
-  find("pre", dialog).textContent = code;
-  title.textContent = "";
-  dialog.showModal();
-  try {
-    await navigator.clipboard.writeText(code);
-    title.textContent = "Copied to the clipboard";
-  } catch {
-    // Browsers give the clipboard only to HTTPS and localhost.
-    getSelection().selectAllChildren(find("pre", dialog));
-    title.textContent = "Press Ctrl+C to copy";
+  #showBusy(busy) {
+    if (document.activeElement === this.stopButton) this.runButton.focus({ preventScroll: true });
+    this.runButton.ariaDisabled = busy; // With `disabled` it would lose the keyboard's focus.
+    this.stopButton.disabled = !busy;
   }
 }
