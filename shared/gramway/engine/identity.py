@@ -10,6 +10,7 @@ import msgspec
 from gramway.engine.backend import Backend
 from gramway.engine.decisions.joint import TYPES, JointHead, JointTemplate
 from gramway.engine.vocabulary import Vocabulary
+from gramway.file_hashes import file_hash
 from gramway.protocol import Fingerprint, Option, Question
 
 
@@ -32,11 +33,7 @@ def content_hash(files: Iterable[Path], *settings: object) -> str:
 
     Calibration files hold these hashes, so the way of making them must not change.
     """
-    contents = []
-    for path in files:
-        with path.open("rb") as file:
-            contents.append(hashlib.file_digest(file, "sha256").digest())
-    return digest([sorted(contents), *settings])
+    return digest([sorted(map(file_hash, files)), *settings])
 
 
 def digest(value: object) -> str:
