@@ -144,10 +144,12 @@ def test_a_wrong_command_is_noticed_without_running_it(script):
 
 
 def test_every_setting_and_error_code_is_documented():
-    flags_page, api = ((ROOT / f"docs/reference/{n}.md").read_text() for n in ("settings", "api"))
+    flags_page, errors_page = (
+        (ROOT / f"docs/reference/{name}.md").read_text() for name in ("settings", "errors")
+    )
     flags = {p.opts[0] for name in ("up", "gateway", "worker") for p in main.commands[name].params}
     assert [flag for flag in flags if f"`{flag}`" not in flags_page] == []
-    assert [code for code in Code if f"`{code}`" not in api] == []
+    assert [code for code in Code if f"`{code}`" not in errors_page] == []
 
 
 @each_page()
