@@ -1,4 +1,4 @@
-"""Confidence, as both APIs spell it."""
+"""The `confidence` and `alternatives` fields that Gramway adds to a reply."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,7 +7,7 @@ from gramway.protocol import Confidence, Step
 
 
 class Confidences:
-    """Gathers those of one choice."""
+    """Collects the confidences of one choice from its steps."""
 
     def __init__(self, asked: bool, steps: Iterable[Step] = ()) -> None:
         self._asked = asked
@@ -19,7 +19,7 @@ class Confidences:
         self._by_call.update((each.call, each) for each in step.confidence)
 
     def fields(self, call: int | None = None) -> dict[str, Any]:
-        """For a call, by its number, or else for the answer."""
+        """The fields for the tool call with this index or, with None, for the answer."""
         if not self._asked:
             return {}
         found = self._by_call.get(call) or Confidence(call, {}, {})

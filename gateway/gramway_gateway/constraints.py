@@ -1,4 +1,4 @@
-"""The many spellings of a constraint, and the one that a request chose."""
+"""Find a request's constraint, in whichever of the many fields for one it was sent."""
 
 import re
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ SPELLINGS = (
     *("response_format", "structured_outputs", "json_schema", "grammar", "regex", "choice", "ebnf"),
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
-# The letters of fields in which other servers and clients put a constraint.
+# Matches the names of other servers' constraint fields, once reduced to lower-case letters.
 FOREIGN_SPELLING = re.compile(
     "schema|grammar|bnf|regex|guided(?!decodingbackend)"
     "|^(?:format|json|text|output(?:format|config)|structuraltag|extrabody|nvext)$"
@@ -40,7 +40,7 @@ class NamedSchema(Struct, forbid_unknown_fields=True):
 class ResponseFormat(Struct, forbid_unknown_fields=True):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
-    schema: Raw = field(default_factory=Raw)  # Where llama.cpp's clients put it.
+    schema: Raw = field(default_factory=Raw)  # llama.cpp's clients put the schema here.
     strict: bool | None = None
     name: str | None = None
     description: str | None = None
@@ -74,7 +74,7 @@ class Constrained(Routed, kw_only=True):
     extra_properties: bool | None = None
 
     def constraint(self, rules: Rules) -> tuple[str, Constraint] | tuple[None, None]:
-        """The field that holds the request's constraint, and that constraint."""
+        """The name of the field that holds the request's constraint, and that constraint."""
         found = [(name, constraint) for name, constraint in self._spelled() if constraint]
         if not found:
             return None, None
@@ -85,7 +85,7 @@ class Constrained(Routed, kw_only=True):
         return name, self.settled(name, constraint, rules)
 
     def settled(self, name: str, constraint: C, rules: Rules) -> C:
-        """A constraint that is within the limit, with the request's options for schemas."""
+        """Check a constraint's size, and apply the request's `strict` and `extra_properties`."""
         if _size(constraint) > (limit := rules.limits.max_constraint_bytes):
             message = f"The constraint is over {limit:,} bytes (--max-constraint-bytes)."
             raise GramwayError(Code.LIMIT_EXCEEDED, message, name)
@@ -149,7 +149,7 @@ def formatted(field: str, format: ResponseFormat) -> JsonSchema | None:
 
 def _schema(raw: Raw, strict: bool = False) -> JsonSchema | None:
     source = bytes(raw)
-    if source.startswith(b'"'):  # The schema's JSON, in a string.
+    if source.startswith(b'"'):  # The schema was sent as a string of JSON.
         source = msgspec.json.decode(source).removeprefix("\ufeff").encode()
         return JsonSchema(whole_characters(source), strict)
     return None if source in (b"", b"null") else JsonSchema(source, strict)

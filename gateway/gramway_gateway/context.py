@@ -35,7 +35,8 @@ class Gateway:
     batches: Batches
     storage: Storage
     metrics: Metrics
-    caller: Caller = field(default_factory=Caller)  # Each request sees the gateway as its caller.
+    # Who is calling. `seen_by` makes a copy for each request.
+    caller: Caller = field(default_factory=Caller)
     background: set[asyncio.Task[None]] = field(default_factory=set)
 
     @staticmethod
@@ -53,7 +54,7 @@ class Gateway:
         return Exchange(self.client, held, rules, self.caller, observation, self._uploaded)
 
     async def contents_name(self, file_id: str) -> str:
-        """Where the storage has one of the caller's files."""
+        """The name in `storage` of the contents of one of the caller's files."""
         return msgspec.json.decode((await self.files.read(file_id, "input")).content, type=str)
 
     async def _uploaded(self, file_id: str, most: int) -> bytes:
@@ -61,5 +62,8 @@ class Gateway:
 
 
 def exchange_for(request: HttpRequest) -> Exchange:
-    """Its job is withdrawn when the response ends or the client leaves."""
+    """The request's `Exchange`.
+
+    Its job is withdrawn when the response ends or the client leaves.
+    """
     return Gateway.of(request).exchange(resources(request.scope), observing.current.get())

@@ -27,7 +27,7 @@ class EmbeddingRequest(Routed, kw_only=True):
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: Annotated[int, Meta(ge=1, le=2**31)] | None = None
     truncate: bool | None = None
-    # vLLM's. Refused, unless they ask for nothing.
+    # vLLM's fields. They are refused unless set to a value that Gramway can honour.
     truncate_prompt_tokens: int | None = None
     add_special_tokens: bool | None = None
     # Accepted, since it can't change the answer.
@@ -57,6 +57,7 @@ async def answer(exchange: Exchange, data: bytes) -> Reply:
     truncate = bool(body.truncate or body.truncate_prompt_tokens)
     job = Embed(inputs, body.dimensions, truncate, route.context)
     ticket = await exchange.submit(body, route, job)
+    # The events are Accepted, Started and Embedded.
     *_, embedded = [await ticket.next() for _ in range(3)]
     assert ticket.origin
     assert isinstance(embedded, Embedded)
@@ -71,7 +72,7 @@ async def answer(exchange: Exchange, data: bytes) -> Reply:
 
 
 def _spelled(vectors: Sequence[bytes], encoding: str | None) -> list[Embedding]:
-    """Millions of floats take a second to write, so each vector's JSON is made here."""
+    """Encode each vector now, off the event loop, since millions of floats take a second."""
 
     def spell(vector: bytes) -> Raw | str:
         if encoding == "base64":

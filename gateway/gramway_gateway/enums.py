@@ -1,4 +1,4 @@
-"""Refuse a wrong value of an enum, with the values that would be right. msgspec lists none."""
+"""Refuse a wrong value of an enum with a list of the right ones, which msgspec's errors lack."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,8 @@ from msgspec import Raw, inspect
 from gramway.errors import Code, GramwayError
 from gramway_gateway.refusals import invalid
 
-# The order of a page of results. Check it with `newest_first`, since Litestar lists no values.
+# A list's `order` parameter. `newest_first` checks it, since Litestar's error wouldn't list the
+# values.
 Order = Annotated[str, QueryParameter(schema_extra={"enum": ["asc", "desc"]})]
 
 _STEP = re.compile(r"\.(\w+)|\[(\d+|\.\.\.)\]")  # msgspec writes "[...]" for any key of a dict.
@@ -34,18 +35,20 @@ def wrong_value(field: str, value: object, allowed: Iterable[object]) -> Gramway
 
 
 def unsupported_type(place: str, type: str, supported: Iterable[str]) -> GramwayError:
-    """For an object of which other servers know more types."""
+    """Refuse an object whose `type` other servers may support, but Gramway doesn't."""
     problem = f"has the type {_shown(type)}, which is not supported. Use {_listed(supported)}"
     return GramwayError(Code.UNSUPPORTED_FIELD, f"{place} {problem}.", place)
 
 
 def explained(error: Exception, data: bytes, kind: type, place: str = "") -> GramwayError | None:
-    """A better refusal, if what kept `data` from being a `kind` was the value of an enum.
+    """If decoding `data` as `kind` failed on an enum's value, an error that lists the options.
 
-    `place` is where the request has `data`, if that is only a part of it.
+    `place` is the path of `data` in the request, if it is only a part of that.
     """
-    reason, _, path = str(error).rpartition(" - at `$")  # The reason may repeat the caller's text.
-    if not reason or reason.startswith("Object "):  # That is about a field's name.
+    # Split at the last match, since the reason may quote the caller's text.
+    reason, _, path = str(error).rpartition(" - at `$")
+    # An error that starts "Object " is about a field's name.
+    if not reason or reason.startswith("Object "):
         return None
     steps = [name or index for name, index in _STEP.findall(path)]
     with suppress(msgspec.DecodeError, RecursionError):  # The JSON may break further on.
@@ -59,7 +62,7 @@ def _type_of(kind: type) -> inspect.Type:
 
 
 def _search(type: inspect.Type, value: Raw, steps: list[str], place: str) -> Iterator[GramwayError]:
-    """Follow the steps through the type and the value together."""
+    """Follow the error's path (`steps`) through the type and the value together."""
     choices = list(_choices(type))
     if not steps:
         yield from _if_wrong(choices, value, place.removeprefix("."))
@@ -95,7 +98,7 @@ def _if_wrong(choices: list[inspect.Type], value: Raw, field: str) -> Iterator[G
 
 
 def _field(structs: list[inspect.StructType], members: dict[str, Raw], name: str) -> inspect.Type:
-    """The field's type, in that one of a union's structs which the object's tag names."""
+    """The type of a field. In a tagged union, it is from the struct that the object's tag names."""
     if (tag_field := structs[0].tag_field) == name:
         return inspect.LiteralType(tuple[Any, ...](each.tag for each in structs))
     if tag_field in members:

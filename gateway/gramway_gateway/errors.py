@@ -65,7 +65,8 @@ def respond(request: HttpRequest, exception: Exception) -> Response[ErrorBody]:
     elif error.code == Code.INVALID_API_KEY:
         headers = {"www-authenticate": "Bearer"}
     elif Failed.of(error) == KILLS_WORKERS:
-        headers = {"x-should-retry": "false"}  # Or the official SDKs would send it twice more.
+        # Otherwise the official SDKs would retry twice, and kill more workers.
+        headers = {"x-should-retry": "false"}
     shaped = body(error)
     if is_for_messages(request.scope) or "anthropic-version" in request.headers:
         shaped = anthropic_body(error, observation.id)

@@ -26,7 +26,8 @@ class Reply(NamedTuple):
 @dataclass(frozen=True)
 class Exchange:
     dispatcher: Dispatcher
-    held: AsyncExitStack  # It is closed when the request ends, however it ends.
+    # Resources entered here are closed when the request ends, however it ends.
+    held: AsyncExitStack
     rules: Rules = field(default_factory=Rules)
     caller: Caller = field(default_factory=Caller)
     observation: Observation | None = None
@@ -38,7 +39,11 @@ class Exchange:
         return Reader(self.rules, self.caller.owner, self.uploads, admit)
 
     async def route(self, body: Routed, proposer: str = "") -> Route:
-        """Workers may have just come. Failing that, those that have just left may come back."""
+        """Choose the workers for a request.
+
+        It tries the cached list of workers, then a fresh one, and last the workers that left
+        recently, since they may be restarting.
+        """
         with suppress(GramwayError):
             return body.route(self.dispatcher.live, proposer)
         live = await self.dispatcher.workers()
@@ -53,7 +58,8 @@ class Exchange:
     async def submit(self, body: Routed, route: Route, job: Job, *, live: bool = False) -> Ticket:
         """Start a job, which is withdrawn when the request ends."""
         rules, caller, route = self.rules, self.caller, route.for_job(job)
-        if self.attachments.found:  # It was counted before they were read.
+        # Reading them already counted this request toward the key's rate.
+        if self.attachments.found:
             caller = dataclasses.replace(caller, rate=0)
         if isinstance(job, Generate | Decide):
             job = replace(job, context=route.context, owner=caller.owner)
@@ -73,7 +79,10 @@ class Exchange:
 async def first_event(
     ticket: Ticket, constraint_field: str | None, turns_field: str = "messages"
 ) -> Event:
-    """The outcome of preflight. A refusal names a field of the job, and here gets the API's."""
+    """Wait for the result of preflight, the worker's first check of a job.
+
+    A refusal names a field of the job, so this renames it to the field that the API has.
+    """
     try:
         return await ticket.next()
     except GramwayError as error:

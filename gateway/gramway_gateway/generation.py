@@ -1,4 +1,4 @@
-"""What Chat Completions and Responses share: the fields of a job, and its start."""
+"""What the APIs that generate text share: their common fields, and how their jobs start."""
 
 import asyncio
 import secrets
@@ -66,7 +66,7 @@ class Running(NamedTuple):
     """A job that has passed preflight."""
 
     ticket: Ticket
-    job: Generate  # As it runs, with the model's defaults for sampling.
+    job: Generate  # With the model's sampling defaults filled in.
     headers: dict[str, str]
     accepted: Accepted
 
@@ -95,7 +95,7 @@ class Generating(Tooled, kw_only=True):
     confidence: bool | None = None
     speculation: Speculation | None = None
     verbosity: Verbosity | None = None  # It has no effect.
-    # Refused, unless they ask for nothing.
+    # Not supported. They are refused unless set to a value that changes nothing.
     moderation: Any = None
     ignore_eos: bool | None = None
     min_tokens: int | None = None
@@ -139,7 +139,7 @@ class Generating(Tooled, kw_only=True):
     async def start(
         self, exchange: Exchange, job: Generate, *, background: bool = False
     ) -> Running:
-        """Read a job's attachments, submit it, and see it through preflight."""
+        """Read a job's attachments, submit it, and wait until a worker has accepted it."""
         route = await exchange.route(self, job.speculation if job.speculation in PROPOSERS else "")
         job = await exchange.attachments.job(job, self.deadline)
         job = replace(job, sampling=self._sampling(route.sampling))
@@ -153,7 +153,8 @@ class Generating(Tooled, kw_only=True):
         headers |= wire.listing("x-gramway-loosened", (*replaced, *accepted.loosened))
         headers |= wire.listing("x-gramway-unseen", accepted.unseen)
         if not (origin := route.for_job(job).origin) and not background:
-            # A stream's headers wait for a worker, but no longer than a stream stays quiet.
+            # These headers aren't known until a worker starts the job. A stream waits for that only
+            # until its first keep-alive is due.
             with suppress(TimeoutError):
                 async with asyncio.timeout(sse.KEEP_ALIVE if self.stream else None):
                     started = await ticket.peek()
@@ -175,7 +176,7 @@ class Generating(Tooled, kw_only=True):
         return "messages"
 
     def _named(self, turns: Iterable[Turn]) -> Iterator[Turn]:
-        """Each result, with the name of the tool that gave it."""
+        """The turns, with each tool result given the name of the tool that was called."""
         names: dict[str, str] = {}
         for turn in turns:
             names.update((call.id, call.name) for call in turn.calls)

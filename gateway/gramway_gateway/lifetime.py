@@ -1,7 +1,8 @@
 """Tie a request's work to its connection.
 
-Litestar tells a plain handler nothing of a disconnect, and may never close a stream's generator. So
-this wraps the whole response, cancels it when the client leaves, and closes what it had opened.
+Litestar doesn't tell a plain handler that the client has disconnected, and may never close a
+stream's generator. So this middleware cancels the whole response when the client leaves, and closes
+whatever it had opened.
 """
 
 import asyncio

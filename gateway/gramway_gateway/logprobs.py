@@ -1,4 +1,4 @@
-"""Log-probabilities, as both APIs spell them."""
+"""Log-probabilities in the form that Chat Completions and Responses use."""
 
 from collections.abc import Iterable
 

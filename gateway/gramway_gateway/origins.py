@@ -65,7 +65,7 @@ def sharing(app: ASGIApp, origins: Origins) -> ASGIApp:
             await send(message)
 
         if allowed and scope["method"] == "OPTIONS" and "access-control-request-method" in asked:
-            # A browser sends no key with a preflight, so this comes before the keys' guard.
+            # A browser sends no API key with a preflight, so answer it before keys are checked.
             headers = _raw(common | _permissions(asked))
             await send({"type": "http.response.start", "status": 204, "headers": headers})
             await send({"type": "http.response.body", "body": b"", "more_body": False})

@@ -14,7 +14,7 @@ _EMPTY = re.compile(rb"|null|\{\s*\}|\[\s*\]")  # PHP and Lua write an empty obj
 
 
 def schema(parameters: Raw) -> bytes | None:
-    """Their schema, which may come as a string of JSON. None if they are no schema object."""
+    """The schema, which may have been sent as a string of JSON. None if it isn't an object."""
     source = bytes(parameters)
     if source.startswith(b'"'):
         try:

@@ -1,4 +1,4 @@
-"""The parts of a message's content. Chat nests what Responses writes flat; both are read."""
+"""The parts of a message's content, in Chat's nested form or in the flat form of Responses."""
 
 from typing import Literal
 
@@ -27,7 +27,10 @@ class Source(Struct, kw_only=True):
     detail: Detail | None = None
 
     def attachment(self, place: str, wanted: str = "url", *more: str | None) -> Attachment:
-        """`wanted` names the fields for the caller, and `more` are sources found elsewhere."""
+        """Require exactly one source, among this object's fields and `more`.
+
+        `wanted` names the allowed fields, for the error message.
+        """
         texts = (self.url, self.file_data, self.file_url, *more)
         given: list[str | FileId] = [text for text in texts if text]
         given += [FileId(self.file_id)] if self.file_id else []

@@ -14,7 +14,7 @@ def unsupported(field: str, what: str) -> GramwayError:
 
 
 def refuse_unless_harmless(body: object, harmless: Mapping[str, tuple[object, ...]]) -> None:
-    """For fields that would change the answer, with the values for which they wouldn't."""
+    """Refuse unsupported fields, except when set to null or to one of their `harmless` values."""
     for name, values in harmless.items():
         if getattr(body, name) not in (None, *values):
             raise unsupported(name, name)

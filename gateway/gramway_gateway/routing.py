@@ -18,7 +18,8 @@ from gramway.protocol import (
     WorkerInfo,
 )
 
-TYPESAFE_DEFAULT = "jev-latest"  # What that client sends when its user names no model.
+# The model name that TypeSafe's client sends when its user gives none.
+TYPESAFE_DEFAULT = "jev-latest"
 _TAKES_BACK = "It needs a model that can take tokens back, which a recurrent one can't."
 _NEEDS = {
     "lookup": _TAKES_BACK,
@@ -37,23 +38,24 @@ _ROUTES: dict[Kind, str] = {
 @dataclass(frozen=True)
 class Route:
     model: str
-    pin: str
+    pin: str  # Limits the job to workers with a given backend, weights or ability.
     workers: list[WorkerInfo]
-    is_waiting: bool = False  # Its workers have left, and others with other weights may come.
+    # True if the workers have all left. Their replacements may have other weights.
+    is_waiting: bool = False
 
     @property
     def context(self) -> int:
-        """What fits here fits on whichever worker takes the job."""
+        """The shortest context, so that a job that fits will fit on any of the workers."""
         return min(worker.context for worker in self.workers)
 
     @property
     def sampling(self) -> SamplingDefaults:
-        """The oldest worker's. They go into the job, so a takeover can't change them."""
+        """The oldest worker's defaults. The job carries them, so failover can't change them."""
         return min(self.workers, key=lambda worker: (worker.started, worker.id)).sampling
 
     @property
     def origin(self) -> Origin | None:
-        """What will answer, if the workers leave no doubt."""
+        """The backend and weights that will answer, or None if the workers differ."""
         origins = {worker.origin for worker in self.workers}
         return origins.pop() if len(origins) == 1 and not self.is_waiting else None
 
@@ -63,7 +65,7 @@ class Route:
         return any(worker.sees for worker in self.workers)
 
     def for_job(self, job: Job) -> "Route":
-        """Images go only to workers that can see. If none can, any of them refuses the job."""
+        """Send images only to workers that take them. If none does, any worker refuses the job."""
         if not (self.sees and _has_images(job)):
             return self
         seeing = [worker for worker in self.workers if worker.sees]
@@ -73,7 +75,8 @@ class Route:
 class Routed(Struct, kw_only=True):
     """The fields by which any request chooses its workers, and its place in their queue."""
 
-    # What the request asks for. With None any model will do, and a language model is the default.
+    # The kind of model that the request needs. With None any will do, and a language model is
+    # preferred.
     kind: ClassVar[Kind | None] = None
 
     model: str | None = None
@@ -81,14 +84,15 @@ class Routed(Struct, kw_only=True):
     weights: str | None = None
     service_tier: str | None = None
     deadline: Annotated[float, Meta(gt=0)] | None = None  # Seconds.
-    prompt_cache_key: Any = None  # Requests that share one prefer the same worker.
+    prompt_cache_key: Any = None  # Requests with the same key prefer the same worker.
 
     def route(self, workers: list[WorkerInfo], proposer: str = "") -> Route:
         if not workers:
             raise GramwayError(Code.NO_WORKER, "No worker is serving a model. Start one.")
         model = self._model(workers)
         workers, pin = [worker for worker in workers if worker.model == model], ""
-        for field in ("backend", "weights"):  # Weights belong to one backend, so they pin both.
+        # A hash of weights implies a backend, so its pin replaces the backend's.
+        for field in ("backend", "weights"):
             if wanted := getattr(self, field):
                 pin = wanted.strip().lower()
                 _require(field, pin, sorted({getattr(w.origin, field) for w in workers}))
@@ -99,7 +103,7 @@ class Routed(Struct, kw_only=True):
         return Route(model, protocol.pin(pin, proposer), workers)
 
     def _model(self, workers: list[WorkerInfo]) -> str:
-        """The one that is named, or else the only one that takes this kind of request."""
+        """The model that the request names, or else the only one that serves its kind."""
         kinds = {worker.model: worker.kinds for worker in workers}
         served = sorted(kinds)
         able = [name for name in served if (self.kind or "completions") in kinds[name]]

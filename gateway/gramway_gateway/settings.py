@@ -10,7 +10,7 @@ from gramway.limits import RequestLimits
 
 @dataclass(frozen=True)
 class Rules:
-    """The settings that bear on turning a request into a job."""
+    """The settings that affect how a request becomes a job."""
 
     limits: RequestLimits = field(default_factory=RequestLimits)
     lenient: bool = False
@@ -38,7 +38,8 @@ class Settings:
     api_key_file: Path | None
     allow_keyless: bool
     allow_origin: tuple[str, ...]
-    allow_media_host: tuple[frozenset[str], ...]  # A host that is given with no port has two.
+    # For each host, its "host:port" entries. One given with no port has both 80 and 443.
+    allow_media_host: tuple[frozenset[str], ...]
     key_rate: int
     key_concurrency: int
     max_queue: int

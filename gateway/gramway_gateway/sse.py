@@ -26,13 +26,16 @@ class Named(NamedTuple):
 
 
 def stream(items: AsyncIterator[object], headers: dict[str, str]) -> Stream:
-    """Each item as an event: a string as it is, anything else as JSON. An error is the last."""
+    """Send each item as an event: a string as it is, anything else as JSON. An error ends it."""
     headers = headers | {"cache-control": "no-cache", "x-accel-buffering": "no"}
     return Stream(_events(items), media_type=_TYPE, headers=headers)
 
 
 def keeping_alive(app: ASGIApp) -> ASGIApp:
-    """Litestar sends no keep-alives, and its comments have a `data:` line that breaks clients."""
+    """Middleware that sends keep-alives.
+
+    Litestar's comments have a `data:` line that breaks clients.
+    """
 
     async def wrapped(scope: Any, receive: Receive, send: Send) -> None:
         sent, keeping = 0.0, None

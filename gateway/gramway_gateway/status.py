@@ -22,7 +22,7 @@ _USES = {  # By a model's first kind of job.
 
 
 class Serving(Struct, frozen=True):
-    """The workers of a model that have the same weights."""
+    """The workers that serve a model with the same backend and weights."""
 
     backend: str
     weights: str
@@ -39,7 +39,7 @@ class Model(Struct, kw_only=True):
     capabilities: list[str]
     tool_syntax: ToolSyntax | None
     backends: list[Serving]
-    dimensions: int | UnsetType = UNSET  # Of an embedding model's vectors.
+    dimensions: int | UnsetType = UNSET  # For an embedding model, the length of its vectors.
     # For Anthropic's client.
     type: str = "model"
     display_name: str
@@ -111,7 +111,7 @@ class Status(Struct):
 
 @get("/v1/models")
 async def models(request: HttpRequest) -> Models:
-    """What the live workers serve."""
+    """List the models that are being served."""
     return await _served(Gateway.of(request))
 
 
@@ -142,7 +142,7 @@ async def metrics(request: HttpRequest) -> Response[bytes]:
 
 @get("/health")
 async def health() -> Status:
-    """The gateway's process lives."""
+    """200 for as long as the gateway's process is running."""
     return Status("ok")
 
 
@@ -159,7 +159,8 @@ async def ready(request: HttpRequest, store: FromQuery[bool] = False) -> Status:
         return Status("ready")
     if store:
         raise GramwayError(fault.code, fault.message)
-    # All gateways share the store. A 503 would have a load balancer drop them all, and chat too.
+    # All gateways share the store, so a 503 would make a load balancer drop every one, though chat
+    # still works.
     return Status("degraded", fault.message)
 
 

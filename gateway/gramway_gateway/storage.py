@@ -1,8 +1,8 @@
-"""The contents of files, in a folder or a bucket that all gateways share.
+"""The contents of files, in a folder or an S3 bucket that all gateways share.
 
 Format 1 keeps everything under `v1/`. Each name there begins with the Unix time after which any
-gateway may delete it, so nothing is left behind for good by a killed gateway or an emptied Redis.
-No name holds a caller's text.
+gateway may delete it, so files still get cleaned up if a gateway is killed or Redis is emptied. No
+name contains a caller's text.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ FORMAT = 1
 CHUNK = 1 << 18
 BLOCK = 5 << 20  # The smallest part of an upload that S3 takes.
 DRAFT_LIFETIME = 86_400
-SWEEP = 600  # Seconds.
+SWEEP = 600  # Seconds between searches for expired files.
 
 _NAME = re.compile(r"(\d+)-[0-9a-f]{32}")
 
@@ -42,12 +42,12 @@ def new_name(expires_at: int) -> str:
 
 
 def draft_name() -> str:
-    """For contents that are being written, and are then moved to a name that lasts."""
+    """A temporary name for contents that are being written. They are then moved to another."""
     return new_name(int(time.time()) + DRAFT_LIFETIME)
 
 
 class Storage:
-    """Nothing is written before the first upload, so a gateway starts on a read-only disk."""
+    """The folder or bucket. Nothing is written until the first upload, so it may be read-only."""
 
     def __init__(self, settings: Settings) -> None:
         place = settings.files or str((settings.data_dir or user_data_path("gramway")) / "files")
@@ -65,11 +65,12 @@ class Storage:
             self._folder = Path(place).expanduser().absolute() / f"v{FORMAT}"
             self._root = str(self._folder)
         self._sweep_every = min(settings.file_lifetime, SWEEP)
-        self._threads = ThreadPoolExecutor(8, "storage")  # A slow bucket holds up nothing else.
+        # Its own threads, so that a slow bucket delays nothing else.
+        self._threads = ThreadPoolExecutor(8, "storage")
 
     @contextmanager
     def reading(self, name: str) -> Iterator[io.BufferedReader]:
-        """It blocks, as `writing` does."""
+        """Open contents for reading. Like `writing`, it blocks, so use it on a thread."""
         with self._reporting():
             with _missing_as_deleted():
                 file = self._fs.open(self._path(name), "rb", block_size=BLOCK)
@@ -90,7 +91,7 @@ class Storage:
                 yield chunk
 
     async def stream(self, items: Iterator[T]) -> AsyncIterator[T]:
-        """Take items from a reader that blocks."""
+        """Iterate over a blocking iterator, on the storage's threads."""
         while (item := await self._run(lambda: next(items, None))) is not None:
             yield item
 
@@ -119,7 +120,7 @@ class Storage:
 
     async def receive(self, name: str, chunks: AsyncIterator[bytes]) -> None:
         """Write chunks as they come. If they don't all come, nothing is kept."""
-        # With one thread, tidying up waits for a write that a cancellation left running.
+        # A single thread, so that clean-up runs after any write that a cancellation left running.
         thread, opened = ThreadPoolExecutor(1), ExitStack()
         run = asyncio.get_running_loop().run_in_executor
         try:
@@ -173,7 +174,7 @@ class Storage:
 
     @contextmanager
     def _whole_or_nothing(self, name: str) -> Iterator[None]:
-        """A batch tries again and again on a full disk, and each try would leave part of a file."""
+        """Remove a file whose write fails. Otherwise a batch's retries would each leave a part."""
         try:
             yield
         except Exception:
@@ -190,7 +191,7 @@ class Storage:
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
-        """The cause names paths and hosts, so it goes to the log and not to the caller."""
+        """Turn any failure into a `GramwayError`. The cause names paths, so it is only logged."""
         try:
             yield
         except GramwayError:

@@ -21,13 +21,13 @@ from gramway_gateway.prompts import TokenId
 from gramway_gateway.refusals import invalid
 from gramway_gateway.routing import Routed
 
-LONGEST = 1_000_000  # A text's characters, a list's ids, or a conversation's bytes.
+LONGEST = 1_000_000  # The limit on a text's characters, a list's ids, or a conversation's bytes.
 
 Text = Annotated[str, Meta(max_length=LONGEST)]
 
 
 class TokenizeRequest(Routed, kw_only=True):
-    messages: Any = None  # If so, the body is read again as a chat's.
+    messages: Any = None  # If it is given, the body is parsed again as `TokenizeChat`.
     # llama-server's.
     content: Text | None = None
     add_special: bool | None = None
@@ -47,7 +47,7 @@ class TokenizeRequest(Routed, kw_only=True):
 
 
 class TokenizeChat(ChatRequest, kw_only=True):
-    with_pieces: Any = None  # So that they are not announced as ignored.
+    with_pieces: Any = None  # Declared so that x-gramway-ignored doesn't list them.
     return_token_strs: Any = None
 
 

@@ -1,4 +1,4 @@
-"""A request's tools and its tool_choice. Chat nests what Responses writes flat; both are read."""
+"""A request's `tools` and `tool_choice`, in Chat's nested form or the flat form of Responses."""
 
 import re
 from collections.abc import Iterator
@@ -44,7 +44,7 @@ class Member(Definition, kw_only=True):
     type: str
     function: Definition | None = None
     custom: Definition | None = None
-    namespace: str | None = None  # Where a tool_choice names a member of one.
+    namespace: str | None = None  # For a `tool_choice` that names a tool in a namespace.
 
     def flat(self) -> "Member":
         nested = self.function or self.custom
@@ -52,7 +52,7 @@ class Member(Definition, kw_only=True):
 
 
 class WireTool(Member, kw_only=True):
-    tools: list[Member] | None = None  # A namespace's.
+    tools: list[Member] | None = None  # The tools in it, if its type is "namespace".
 
 
 class Allowed(Struct, omit_defaults=True, kw_only=True):
@@ -72,7 +72,7 @@ class Tooled(Constrained, kw_only=True):
     parallel_tool_calls: bool | None = None
 
     def members(self) -> Iterator[tuple[str, Member]]:
-        """Each tool, flat and knowing its namespace, with its place in the request."""
+        """Each tool's place in the request, and the tool in flat form with its `namespace` set."""
         for index, tool in enumerate(self.tools or ()):
             if tool.type != "namespace":
                 yield f"tools[{index}]", replace(tool.flat(), namespace=None)
@@ -105,7 +105,7 @@ class Tooled(Constrained, kw_only=True):
         )
 
     def replaced_parameters(self) -> Iterator[str]:
-        """A pointer for each function that takes any object, since its parameters are no schema."""
+        """A pointer for each function whose `parameters` were unusable, and so allow any object."""
         for _, member in self.members():
             if member.type == "function" and not parameters.schema(member.parameters):
                 yield full_name(member.name, member.namespace) + "#"
@@ -141,7 +141,7 @@ class Tooled(Constrained, kw_only=True):
 
 
 def full_name(name: str | None, namespace: str | None) -> str:
-    """What the model calls a tool."""
+    """The name by which the model calls a tool."""
     return ".".join(filter(None, (namespace, name)))
 
 

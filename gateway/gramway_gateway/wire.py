@@ -1,4 +1,4 @@
-"""Read a JSON body into its type, and send a reply, with callers' text safe in its headers."""
+"""Parse a request's JSON body into its struct, and send a reply."""
 
 import codecs
 import difflib
@@ -39,7 +39,7 @@ T = TypeVar("T", bound=Struct)
 @runtime_checkable
 class _Announcing(Protocol):
     def without_effect(self) -> list[str]:
-        """The known fields that this request has, and that can't do what they ask for."""
+        """The known fields that this request sets, but that will have no effect."""
 
 
 async def read(request: HttpRequest, kind: type[T]) -> tuple[T, dict[str, str]]:
@@ -57,7 +57,7 @@ async def content(request: HttpRequest) -> bytes:
 
 
 async def decompressed(request: HttpRequest) -> bytes:
-    """TypeSafe's client compresses all but small bodies."""
+    """The body, decompressed if need be. TypeSafe's client sends all but small ones as zstd."""
     data, limit = await request.body(), Gateway.of(request).settings.limits.max_body_bytes
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding == "identity":
@@ -80,7 +80,10 @@ def respond(reply: Reply) -> Response[Any]:
 
 
 def parse(data: bytes, kind: type[T]) -> tuple[T, dict[str, str]]:
-    """A number or a boolean may be in quotes, where its field takes no string."""
+    """The body as a `kind`, and the header that names the fields which were ignored.
+
+    A number or a boolean may be in quotes, if its field takes no string.
+    """
     data = malformed.whole_characters(data.removeprefix(codecs.BOM_UTF8))
     try:
         text = data.decode()
@@ -139,7 +142,7 @@ def documenting(kind: type[Struct]) -> type[Operation]:
 
 
 def _refuse_near_misses(names: Iterable[str]) -> None:
-    """A constraint under a wrong name must not be dropped in silence."""
+    """Refuse an unknown field that looks like a constraint, rather than silently ignore it."""
     for name in names:
         letters = re.sub("[^a-z]", "", name[:64].lower())
         close = difflib.get_close_matches(letters, _SPELLINGS, n=1, cutoff=0.8)

@@ -33,7 +33,7 @@ class BatchRequest(Struct):
 
 @post("/v1/batches", status_code=200, operation_class=wire.documenting(BatchRequest))
 async def create(request: HttpRequest) -> Response[Batch]:
-    """Answer each line of a file, as bulk work."""
+    """Start a batch, which answers each line of an uploaded file at low priority."""
     gateway, (body, ignored) = Gateway.of(request), await wire.read(request, BatchRequest)
     now, settings = int(time.time()), gateway.settings
     folder = new_name(now + WINDOW + settings.file_lifetime)
@@ -88,7 +88,7 @@ async def _read(gateway: Gateway, id: str) -> Batch:
 
 
 async def _copy_input(gateway: Gateway, id: str, folder: str) -> str:
-    """The caller may delete its own file as soon as the batch is made. Returns the copy's name."""
+    """Copy the input, since the caller may delete it at any time. Returns the copy's name."""
     try:
         if (purpose := (await files.read(gateway, id)).purpose) != "batch":
             raise invalid(

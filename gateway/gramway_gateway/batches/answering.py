@@ -30,8 +30,9 @@ _ROUTES: dict[Endpoint, Callable[[Gateway, Exchange, bytes], Awaitable[Reply]]] 
     "/v1/decisions": lambda _, exchange, body: decisions.answer(exchange, body, DecisionRequest),
     "/v1/systemone": lambda _, exchange, body: decisions.answer(exchange, body, SystemOneRequest),
 }
-# These say nothing about the row. `worker_lost` is left out, since the row may be the cause.
-_PASSING = (Code.NO_WORKER, Code.QUEUE_UNAVAILABLE, Code.SHUTTING_DOWN)
+# Temporary errors, after which a row is retried. `worker_lost` isn't one, since the row may have
+# caused it.
+_TEMPORARY = (Code.NO_WORKER, Code.QUEUE_UNAVAILABLE, Code.SHUTTING_DOWN)
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,11 @@ log = logging.getLogger(__name__)
 async def answer(
     gateway: Gateway, batch: Batch, row: Row, served: list[str]
 ) -> tuple[Result, Usage | None]:
-    """While the fleet is busy or away, it keeps trying. `served` are the models to wait for."""
+    """Answer a row, retrying while the workers are busy or gone.
+
+    `served` are the models that were served when the batch began. A row waits for one of those to
+    come back, and fails at once if it names any other that is missing.
+    """
     if row.problem:
         return not_run(row, row.problem), None
     while True:
@@ -50,7 +55,7 @@ async def answer(
             away = (error.code, error.param) == (Code.MODEL_NOT_FOUND, "model")
             if isinstance(error, BusyError):
                 await asyncio.sleep(error.retry_after)
-            elif error.code in _PASSING or (away and row.model in served):
+            elif error.code in _TEMPORARY or (away and row.model in served):
                 await asyncio.sleep(RETRY)
             else:
                 result = not_run(row, lines.problem(error, row.line))

@@ -1,8 +1,8 @@
-"""What a batch has done so far, kept so that another gateway can go on from there.
+"""A batch's progress, saved so that another gateway can take over.
 
-Results go to the storage first. Then one write to Redis logs them and updates the counts, unless
-the batch has another holder by then. A row is done only once it is in the log, so a row may be
-run twice, but it never has two results.
+Results are written to the storage first. Then one write to Redis logs them and updates the counts,
+unless another gateway has taken the batch by then. A row counts as done only once it is in the log,
+so it may be run twice, but never has two results.
 """
 
 import secrets
@@ -24,7 +24,8 @@ class Journal:
         self.terms, self.state = terms, state
         self.saved: list[str] = []  # The names of the files of results.
         self._batches, self._storage, self._hold = gateway.batches, gateway.storage, hold
-        self._done = 0  # A bit for each row that earlier holders finished.
+        # A bitset of the rows that were finished before this gateway took the batch.
+        self._done = 0
         self._unsaved: list[tuple[int, Result, Usage | None]] = []
         self._mid_save = False
 
@@ -50,7 +51,11 @@ class Journal:
         return f"{self.terms.folder}/{secrets.token_hex(8)}"
 
     async def save_results(self) -> None:
-        """After a save that was cut short, only Redis knows what was saved, so no other is made."""
+        """Save the new results.
+
+        If a save was interrupted, only Redis knows whether it went through. So this journal saves
+        no more, and the next one reads the log.
+        """
         if self._mid_save or not self._unsaved:
             return
         results, self._unsaved, self._mid_save = self._unsaved, [], True

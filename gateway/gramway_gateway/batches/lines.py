@@ -19,7 +19,8 @@ _PROMPT = (
     *("model", "tools", "previous_response_id", "instructions"),
     *("messages", "input", "prompt", "state"),
 )
-_OFF = (b"", b"null", b"false", b"0")  # In quotes too.
+# The values of `stream` and `background` that mean off. They may be in quotes.
+_OFF = (b"", b"null", b"false", b"0")
 _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04")  # How gzip and zip files begin. XLSX is a zip file.
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class _Named(Struct):
 
 
 def numbered(file: io.BufferedReader, longest: int) -> Iterator[tuple[int, bytes]]:
-    """Each line in UTF-8, stripped. Of one over `longest`, only enough is kept to show that."""
+    """Yield each line's number and its stripped UTF-8. A line over `longest` is cut to one more."""
     if (start := file.peek(4)[:4]).startswith(_COMPRESSED):
         raise invalid("input_file_id", "names a compressed file or a workbook. Upload JSON Lines")
     encoding = json.detect_encoding(start)
@@ -49,7 +50,8 @@ def numbered(file: io.BufferedReader, longest: int) -> Iterator[tuple[int, bytes
             while rest and not rest.endswith("\n"):
                 rest = text.readline(longest)
             if len(line.removesuffix("\n")) <= longest:
-                line = line.strip().lstrip("\ufeff")  # Joined files have a mark at each start.
+                # Files that were concatenated may each start with a byte order mark.
+                line = line.strip().lstrip("\ufeff")
             yield number, line.encode(errors="surrogateescape")
     except UnicodeError:
         message = f"The file begins as {encoding}, but is not that. Save it as UTF-8."
@@ -57,7 +59,7 @@ def numbered(file: io.BufferedReader, longest: int) -> Iterator[tuple[int, bytes
 
 
 def checked(number: int, line: bytes, endpoint: str, longest: int) -> tuple[Row, bytes]:
-    """The line's row, and a key by which rows whose prompts begin alike sort together."""
+    """Parse a line into a row, and a sort key that groups rows whose prompts begin alike."""
     row = Row(number, None)
     try:
         if len(line) > longest:
@@ -81,7 +83,7 @@ def problem(error: GramwayError, line: int) -> Problem:
 
 
 def _custom_id(line: bytes) -> str:
-    """A body's half of a surrogate pair is read as U+FFFD, but an id must come back as it was."""
+    """The line's id. A lone surrogate is refused, since the id must come back unchanged."""
     whole = malformed.whole_characters(line)
     id = _decode(whole, _Named).custom_id
     if whole != line and "\ufffd" in id:

@@ -1,6 +1,7 @@
-"""A batch's record in format 1: its `input` is `Terms`, its `response` is `State`, and each event
-of its log is a `Saved`. Its folder in the storage holds a copy of its input, its sorted `Row`s
-and its `Result`s.
+"""How a batch is stored, in format 1.
+
+In its record in Redis, `input` is a `Terms`, `response` is a `State`, and each event of the log is
+a `Saved`. Its folder in the storage holds a copy of its input, its sorted `Row`s and its `Result`s.
 """
 
 from typing import Any, Literal
@@ -62,7 +63,7 @@ class Tokens(Struct):
 
 
 class Batch(Struct):
-    """As the API shows it."""
+    """A batch, as the API returns it."""
 
     id: str
     endpoint: Endpoint
@@ -89,14 +90,18 @@ class Batch(Struct):
 
 
 class Terms(Struct):
+    """What is fixed when a batch is created."""
+
     caller: Caller
-    input: str  # The name of the input's contents.
+    input: str  # The name in the storage of the batch's copy of its input.
     folder: str
     output_expiry: ExpiresAfter | None
     served: list[str]  # If a row's model is one of these and has no worker, the row waits.
 
 
 class State(Struct):
+    """What changes as a batch runs."""
+
     batch: Batch
     rows: str = ""  # The name of the sorted rows, once they are written.
     # Chosen before the files are made, so that a gateway which takes over makes no second pair.
@@ -107,7 +112,7 @@ class Saved(Struct):
     """Results that are safe in the storage."""
 
     name: str
-    positions: list[int]  # Of their rows, in sorted order.
+    positions: list[int]  # The positions of their rows among the sorted rows.
 
 
 class Row(Struct, omit_defaults=True):
@@ -136,7 +141,7 @@ class Result(Struct):
 
 
 def shown(state: bytes, cancelled: bytes) -> Batch:
-    """A cancellation shows at once, though the gateway that runs the batch has yet to see it."""
+    """The batch as the API returns it. A cancellation shows before its gateway has acted on it."""
     batch = msgspec.json.decode(state, type=State).batch
     if cancelled and batch.status in CANCELLABLE:
         batch.status, batch.cancelling_at = "cancelling", int(cancelled)

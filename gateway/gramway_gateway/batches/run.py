@@ -1,4 +1,4 @@
-"""Take a batch from wherever it stands to its end: sort its rows, answer them, and make files."""
+"""Run a batch, from wherever it has got to: sort its rows, answer them, and write its files."""
 
 import asyncio
 import dataclasses
@@ -15,14 +15,15 @@ from gramway_gateway.batches.sorting import Sorting
 from gramway_gateway.context import Gateway
 from gramway_gateway.files import record as files
 
-RENEW = 0.5  # Seconds. It is also how soon a cancellation is seen.
-SAVE = 2.0  # Seconds. A killed gateway loses the results of at most this long.
+RENEW = 0.5  # Seconds between renewals of the lease, which is also how soon a cancellation is seen.
+SAVE = 2.0  # Seconds between saves, and so the most work that a killed gateway loses.
 
 _UNFINISHED = {
     "cancelled": Problem("batch_cancelled", "The batch was cancelled before this request ended."),
     "expired": Problem("batch_expired", "The batch's 24 hours passed before this request ended."),
 }
-_FAULTS = (Code.QUEUE_UNAVAILABLE, Code.STORAGE_UNAVAILABLE)  # They may pass.
+# The batch is retried after these, rather than failed.
+_TEMPORARY = (Code.QUEUE_UNAVAILABLE, Code.STORAGE_UNAVAILABLE)
 
 
 class Run:
@@ -35,15 +36,15 @@ class Run:
 
     async def to_end(self) -> None:
         """If it raises, the batch is still open, and a later run goes on from what was saved."""
-        await self._look()
+        await self._renew()
         async with asyncio.TaskGroup() as group:
-            keeping = group.create_task(self._keep())
+            renewing = group.create_task(self._keep_renewing())
             ending = await self._work()
-            keeping.cancel()
+            renewing.cancel()
         self._batch.status = ending
         setattr(self._batch, f"{ending}_at", _now())
         await self._journal.save_state(closes=True)
-        with suppress(GramwayError):  # Then it expires.
+        with suppress(GramwayError):  # If this fails, the folder is deleted when it expires.
             await self._gateway.storage.remove(self._journal.terms.folder)
 
     async def _work(self) -> Ending:
@@ -54,7 +55,7 @@ class Run:
                 await self._answer_rows()
             return await self._finalize()
         except GramwayError as error:
-            if error.code in _FAULTS:
+            if error.code in _TEMPORARY:
                 raise
             self._batch.errors = Problems([Problem(error.code.value, error.message, error.param)])
             return "failed"
@@ -110,7 +111,7 @@ class Run:
     async def _finalize(self) -> Ending:
         batch, state, counts = self._batch, self._state, self._batch.request_counts
         if not state.file_ids:
-            await self._look()
+            await self._renew()
             state.file_ids = new_id("file-"), new_id("file-")
             batch.status = "cancelling" if batch.cancelling_at else "finalizing"
             batch.finalizing_at = _now()
@@ -135,13 +136,13 @@ class Run:
         expiry = self._journal.terms.output_expiry
         return (await files.keep(self._gateway, id, draft, "batch_output", expiry)).id
 
-    async def _keep(self) -> None:
+    async def _keep_renewing(self) -> None:
         while True:
             await asyncio.sleep(RENEW)
             with suppress(GramwayError):  # The lease outlasts a short outage.
-                await self._look()
+                await self._renew()
 
-    async def _look(self) -> None:
+    async def _renew(self) -> None:
         """Renew the lease, and see whether the batch is to stop."""
         cancelled = await self._journal.renew()
         if not self._state.file_ids:

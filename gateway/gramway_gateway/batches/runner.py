@@ -15,7 +15,7 @@ from gramway_gateway.batches.pacing import Pacing
 from gramway_gateway.batches.run import Run
 from gramway_gateway.context import Gateway
 
-LOOK = 1.0  # Seconds.
+POLL = 1.0  # Seconds between checks for batches to take over.
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,10 @@ class Runner:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """At the end, its batches are saved and handed over."""
+        """Run batches during the block.
+
+        When it ends, they are saved and handed to other gateways.
+        """
         looking = asyncio.create_task(self._take_over())
         try:
             yield
@@ -37,12 +40,13 @@ class Runner:
             for task in (looking, *runs):
                 task.cancel()
             await asyncio.wait([looking, *runs])
-            with suppress(GramwayError):  # Then their leases lapse.
+            # If this fails, they are taken over once their leases lapse.
+            with suppress(GramwayError):
                 for hold in runs.values():
                     await self._gateway.batches.of(hold.owner).hand_over(hold)
 
     def start(self, hold: Hold) -> None:
-        # In a context of its own, or its rows would join the trace of the request that made it.
+        # A new context, or its rows would join the trace of the request that created the batch.
         task = asyncio.create_task(self._run(hold), context=contextvars.Context())
         self._runs[task] = hold
         task.add_done_callback(self._runs.pop)
@@ -53,10 +57,10 @@ class Runner:
                 while hold := await self._gateway.batches.take_over():
                     log.info("Taking over a batch", extra={"batch": hold.id})
                     self.start(hold)
-            await asyncio.sleep(LOOK)
+            await asyncio.sleep(POLL)
 
     async def _run(self, hold: Hold) -> None:
-        """After a fault the lease lapses, and then some gateway tries again."""
+        """Run a batch. After an error its lease lapses, and then some gateway tries again."""
         gateway, about = self._gateway.seen_by(Caller(hold.owner)), {"batch": hold.id}
         pacing = self._pacings.setdefault(hold.owner, Pacing(gateway.client))
         try:

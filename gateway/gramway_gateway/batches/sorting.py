@@ -34,7 +34,7 @@ class Sorted(NamedTuple):
 
 
 class _Outcome(Struct):
-    """As much of a `Result` as its place depends on."""
+    """The fields of a `Result` that decide its file and its position there."""
 
     line: int
     error: Problem | None
@@ -111,7 +111,7 @@ class Sorting:
             return sum(file.write(data + b"\n") for (data,) in self._while_wanted(found))
 
     def _while_wanted(self, items: Iterable[T]) -> Iterator[T]:
-        """A thread can't be cancelled, so it has to look."""
+        """Yield items until the run is abandoned. A thread can't be cancelled, so it must check."""
         for item in items:
             if self._abandoned.is_set():
                 raise asyncio.CancelledError
@@ -134,7 +134,7 @@ def not_run(row: Row, error: Problem) -> Result:
 
 
 def _unless_repeated(database: sqlite3.Connection, row: Row) -> Row:
-    """A repeat loses its `custom_id`, so that each comes back only once."""
+    """Fail a row whose `custom_id` is a repeat, and drop the id so that it appears only once."""
     earlier = database.execute("SELECT line FROM rows WHERE id = ?", [row.custom_id]).fetchone()
     if not earlier:
         return row

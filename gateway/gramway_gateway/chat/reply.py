@@ -98,7 +98,7 @@ async def chunks(ticket: Ticket, job: Generate, *, include_usage: bool) -> Async
     assert isinstance(event, Finished)
     for index, reason in enumerate(event.reasons):
         own, numbers = confidences[index], range(len(calls[index]) if job.confidence else 0)
-        # Clients expect every part of a call to have a `function`.
+        # Send each call's confidence. Clients expect every delta of a call to have a `function`.
         rated = [{"index": n, "function": {"arguments": ""}, **own.fields(n)} for n in numbers]
         yield chunk(index, {"tool_calls": rated} if rated else {}, None, reason, **own.fields())
     if include_usage:
@@ -130,7 +130,7 @@ def message(job: Generate, deltas: Iterable[Delta]) -> Answer:
 
 
 def _delta(job: Generate, calls: list[str], delta: Delta) -> dict[str, Any]:
-    """`calls` gathers the names of the choice's calls."""
+    """A chunk's `delta`. The name of each new tool call is appended to `calls`."""
     if delta.kind == "call":
         calls.append(delta.text)
         call = _call(job, delta.text, "")

@@ -96,8 +96,9 @@ class ChatRequest(Generating, kw_only=True):
     n: Annotated[int, Meta(ge=1)] | None = None
     logprobs: bool | None = None
     continue_final_message: bool | None = None
-    add_generation_prompt: bool | None = None  # vLLM's clients set it to the opposite of that.
-    # Refused, unless they ask for nothing.
+    # vLLM's clients send false beside `continue_final_message`.
+    add_generation_prompt: bool | None = None
+    # Not supported. They are refused unless set to a value that changes nothing.
     functions: Any = None
     function_call: Any = None
     modalities: Any = None

@@ -13,7 +13,7 @@ from gramway_gateway.exchange import Exchange, Reply
 
 @post("/v1/completions", status_code=200, operation_class=wire.documenting(CompletionRequest))
 async def complete(request: HttpRequest) -> Response[Any]:
-    """Go on from a text, with no chat template, under a constraint if one is given."""
+    """Continue a text, with no chat template, under a constraint if one is given."""
     return wire.respond(await answer(exchange_for(request), await wire.content(request)))
 
 

@@ -1,4 +1,4 @@
-"""Log-probabilities as Completions spells them: four lists, with an entry for each token."""
+"""Log-probabilities in the Completions API's form: four lists, with an entry for each token."""
 
 import codecs
 from collections.abc import Iterable, Sequence
@@ -25,14 +25,14 @@ class Logprobs(Struct):
 
 
 class Offsets:
-    """Finds an answer's tokens in its text. Control tokens are not in it, and take no room."""
+    """Finds each token's offset in an answer's text. Control tokens have no text there."""
 
     def __init__(self, start: int = 0) -> None:
         self._offset, self._unmatched = start, ""
         self._decoder = _Decoder(errors="replace")
 
     def of(self, entries: Iterable[Logprob], text: str) -> list[int]:
-        """Where each of these further tokens begins. `text` is the further text."""
+        """The offsets of the next tokens, given the text that came with them."""
         offsets, self._unmatched = [], self._unmatched + text
         for entry in entries:
             offsets.append(self._offset)
@@ -51,7 +51,7 @@ def spelled(entries: Sequence[Logprob], offsets: list[int]) -> Logprobs:
 
 
 def of_prompt(entries: Sequence[Logprob], text: str) -> Logprobs:
-    """The tokenizer may have put a token or a space before the text. Those take no room in it."""
+    """A prompt's log-probabilities. A token or space that the tokenizer put first has offset 0."""
     decode = _Decoder(errors="replace").decode
     *starts, end = accumulate((len(decode(entry.piece)) for entry in entries), initial=0)
     added = max(end - len(text), 0)
@@ -69,7 +69,7 @@ def token_text(piece: bytes) -> str:
 
 
 def _top(entry: Logprob) -> dict[str, float]:
-    """The likeliest tokens, and the one that is there. Of two with one text, the likelier."""
+    """The likeliest tokens and the actual one. If two have the same text, the likelier is kept."""
     top: dict[str, float] = {}
     for each in (*entry.top, entry):
         top.setdefault(token_text(each.piece), max(each.logprob, LOWEST))

@@ -54,7 +54,7 @@ async def chunks(ticket: Ticket, job: Complete, *, include_usage: bool) -> Async
 
 
 async def _parts(ticket: Ticket, job: Complete) -> AsyncIterator[Choice | Usage]:
-    """The choices' parts as they come, then the last part of each in order, and then the usage."""
+    """Yield the choices' pieces as they come, then each choice's last piece, then the usage."""
     offsets = [Offsets() for _ in range(len(job.prompts) * job.n)]
     confidences = [Confidences(job.confidence) for _ in offsets]
     wants_logprobs = job.top_logprobs is not None

@@ -40,7 +40,7 @@ class CompletionRequest(Generating, kw_only=True):
     n: Annotated[int, Meta(ge=1)] | None = None
     echo: bool | None = None
     logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None
-    # Refused, unless they ask for nothing. The last three are vLLM's.
+    # Not supported, unless set to a value that changes nothing. The last three are vLLM's.
     suffix: Any = None
     best_of: int | None = None
     add_special_tokens: bool | None = None

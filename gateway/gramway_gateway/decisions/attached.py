@@ -18,7 +18,10 @@ MAX_MENTIONS = 10_000
 
 
 class Attached:
-    """Gathers the attachments, and gives the words that stay where the request had each."""
+    """Collects a request's attachments, and gives each a label, such as "[image 1]".
+
+    The label takes the attachment's place in the request's text.
+    """
 
     def __init__(self, form: Mapping[str, bytes]) -> None:
         self.form = form  # The parts of a multipart request, by name.
@@ -30,7 +33,7 @@ class Attached:
         return f"[{noun} {len(self.attachments)}]"
 
     def relabelled(self, value: Any, labels: Sequence[tuple[str, str]]) -> Any:
-        """A JSON value, with each placeholder in its strings replaced by the label beside it."""
+        """Replace placeholders in a JSON value's strings. `labels` are (placeholder, label)."""
         if isinstance(value, dict):
             return {key: self.relabelled(member, labels) for key, member in value.items()}
         if isinstance(value, list):
@@ -46,7 +49,7 @@ class Attached:
 
 
 def showing(job: Decide, parts: Sequence[str | Image]) -> Decide:
-    """The job with what its attachments held. A PDF's text becomes the start of the state."""
+    """Add the decoded attachments to a job. A PDF's text goes at the start of the state."""
     job = replace(job, images=tuple(part for part in parts if isinstance(part, Image)))
     if not (texts := [part for part in parts if isinstance(part, str)]):
         return job
@@ -56,7 +59,7 @@ def showing(job: Decide, parts: Sequence[str | Image]) -> Decide:
 
 
 def read_form(data: bytes, boundary: str, most: int) -> tuple[bytes, dict[str, bytes]]:
-    """The JSON in TypeSafe's multipart form, and its other parts, of which `most` are allowed."""
+    """Split TypeSafe's multipart form into its JSON and its other parts (`most` at most)."""
     memory = len(data) + 1  # So that no part is written to a file.
     try:
         parts = MultipartParser(

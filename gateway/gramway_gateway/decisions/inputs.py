@@ -1,6 +1,6 @@
-"""The input of a decision in OpenAI's shape, as the state that the model sees.
+"""Turn the `input` of a decision in OpenAI's shape into the state that the model sees.
 
-These items are spelled like a response's, but a part may hold JSON, and they become no turns.
+Its items look like those of Responses, but a part may hold JSON, and they don't become chat turns.
 """
 
 from typing import Any, Literal
@@ -100,7 +100,7 @@ class Item(Struct):
 
 
 def state_of(input: str | list[Item]) -> Content:
-    """A lone user message is its content, and any other conversation is a JSON list."""
+    """The state: the content of a lone user message, or else the conversation as a JSON list."""
     if isinstance(input, str):
         return input
     items = [item.shown(f"input[{index}]") for index, item in enumerate(input)]

@@ -47,7 +47,8 @@ class Predicate(_Question, tag="predicate"):
 
 
 class Value(Struct, forbid_unknown_fields=True):
-    value: Key | int  # A number is refused. Without it here, 0 and 1 would be read as booleans.
+    # `int` is here only to be refused. Without it, msgspec would read 0 and 1 as booleans.
+    value: Key | int
     description: str | None = None
 
     def key(self, place: str) -> Key:

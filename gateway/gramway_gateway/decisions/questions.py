@@ -1,4 +1,8 @@
-"""Check a question, put its options in canonical order, and put its answer back in the caller's."""
+"""Check a question and sort its options, then put its answer back in the caller's order.
+
+The model always sees the options in sorted ("canonical") order, so that the order in which the
+caller listed them can't change the result.
+"""
 
 import re
 from collections.abc import Iterator, Sequence, Sized
@@ -24,7 +28,7 @@ _BLANK = re.compile(r"[\s\u200b\ufeff]*")
 class Answer:
     probabilities: list[float]  # In the request's order.
     best: int
-    confidence: float  # As a choice's.
+    confidence: float  # Computed as for a choice question.
     extras: dict[str, Any]  # The fields that Gramway adds to both APIs.
 
 
@@ -33,7 +37,7 @@ class PickOne:
     """A question that has one right option."""
 
     question: Question
-    places: Sequence[int]  # Where each of the request's options is among the question's.
+    places: Sequence[int]  # For each option in the request's order, its index in `question`.
 
     @property
     def questions(self) -> Sequence[Question]:
@@ -57,7 +61,7 @@ class PickOne:
 
 @dataclass(frozen=True)
 class PickSeveral:
-    """A question that has any number of right options. Each is asked about as a noul."""
+    """A question with any number of right options. Each becomes a yes-or-no question (a noul)."""
 
     keys: Sequence[Key]  # These and the nouls are in canonical order.
     nouls: Sequence[PickOne]
@@ -79,13 +83,13 @@ class PickSeveral:
         return Answer([found[place] for place in self.places], best, confidence, extras)
 
 
-# The model is asked its `questions`, and `answer` takes that many results.
+# The model is asked each of its `questions`, and `answer` consumes one result for each.
 Asked = PickOne | PickSeveral
 
 
 @dataclass(frozen=True)
 class Asking:
-    """A question, short of its options. `field` is where the request has those."""
+    """A question that doesn't have its options yet. `field` is their place in the request."""
 
     id: str
     instructions: Content
@@ -130,7 +134,7 @@ class Asking:
         return invalid(self.field, problem)
 
     def _applies(self, key: Key, description: Content) -> PickOne:
-        """Calibrations are keyed by these words, so other words would leave them unused."""
+        """The noul for one option. Calibrations are keyed by its wording, so don't change that."""
         name, _ = _spelled(key)
         option = name.strip().replace("_", " ")
         option += "" if is_blank(description) else f": {as_text(description)}"

@@ -26,7 +26,8 @@ class Deciding(Routed, kw_only=True):
     temperature: Annotated[float, Meta(gt=0, le=sys.float_info.max)] | None = None
     list_options: bool | None = None
     prompt_format_version: Annotated[int, Meta(ge=0, le=2**31)] | None = None
-    calibration: dict[str, Any] | bool | None = None  # A file's content, or false for none at all.
+    # The content of a calibration file, or false to use no calibration.
+    calibration: dict[str, Any] | bool | None = None
 
     def carried(self) -> Calibration | None:
         if not isinstance(self.calibration, dict):
@@ -87,7 +88,10 @@ class Deciding(Routed, kw_only=True):
 
 
 def refuse_unreadable(body: bytes) -> None:
-    """A model would see one of a repeated key's values, and templates walk JSON by recursion."""
+    """Refuse a repeated key, of which the model would see only one value, and deep nesting.
+
+    Chat templates walk JSON recursively, so deep nesting would overflow the stack.
+    """
     level = [json.loads(body, object_pairs_hook=_values, parse_int=str)]
     for _ in range(MAX_DEPTH):
         level = [inner for values in level for inner in values if isinstance(inner, list)]

@@ -90,7 +90,8 @@ class Asset(Struct):
 class SystemOneRequest(Deciding, kw_only=True):
     state: Content = None
     questions: dict[str, Question]
-    assets: dict[str, Asset] | None = None  # TypeSafe's, by the placeholder that stands for each.
+    # TypeSafe's images, each keyed by the placeholder that refers to it in the text.
+    assets: dict[str, Asset] | None = None
     files: list[str | Source] | None = None  # These two are llama-server's.
     images: list[str | Source] | None = None
 
@@ -113,7 +114,7 @@ class SystemOneRequest(Deciding, kw_only=True):
         return replace(self, state=attached.relabelled(state, labels), questions=questions)
 
     def _labels(self, attached: Attached, limits: RequestLimits) -> list[tuple[str, str]]:
-        """Each placeholder and its label, the longest first, since one may hold another."""
+        """Each (placeholder, label). The longest is first, since one may contain another."""
         assets, labels = self.assets or {}, {}
         if len(assets) > limits.max_images:
             message = f"A request may have {limits.max_images:,} assets (--max-images)."
@@ -146,7 +147,7 @@ class SystemOneRequest(Deciding, kw_only=True):
 
 
 def _without_images(state: Any, attached: Attached, place: str = "state") -> Any:
-    """llama-server takes a state of chat messages, with Chat's parts for images among them."""
+    """Move the images out of a state made of chat messages, which llama-server allows."""
     if isinstance(state, dict) and isinstance(messages := state.get("messages"), list):
         return state | {"messages": _without_images(messages, attached, f"{place}.messages")}
     if not isinstance(state, list):

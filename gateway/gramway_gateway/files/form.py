@@ -77,7 +77,8 @@ class Form:
         self._refuse_over(self._request.content_length or 0, most)
         try:
             parser = PushMultipartParser(options.get("boundary", ""), max_segment_count=MAX_PARTS)
-            async for chunk in self._request.stream():  # The last is empty, which ends the form.
+            # The last chunk is empty, which tells the parser that the form has ended.
+            async for chunk in self._request.stream():
                 self._refuse_over(received := received + len(chunk), most)
                 for event in parser.parse(chunk):
                     if event is not None:

@@ -1,4 +1,4 @@
-"""A file's record. Its `input` is the name of its contents, and its `response` is the `File`."""
+"""A file's record in Redis. Its `input` is its name in the storage, and `response` its `File`."""
 
 import time
 from typing import Annotated, Literal
@@ -44,7 +44,8 @@ async def keep(
     lifetime = min(expiry.seconds, longest) if expiry else longest
     file = File(id, draft.bytes, now, now + lifetime, draft.filename, purpose)
     await gateway.storage.move(draft.name, name := new_name(file.expires_at))
-    limited = purpose != "batch_output"  # A batch that was accepted keeps its results.
+    # A batch's results are kept even if the store is over its limit.
+    limited = purpose != "batch_output"
     encode = msgspec.json.encode
     try:
         await gateway.files.create(id, encode(name), encode(file), lifetime, limited=limited)

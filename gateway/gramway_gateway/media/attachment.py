@@ -15,7 +15,7 @@ class FileId(Struct, frozen=True):
 
 
 class Attachment(Struct, frozen=True):
-    """Its bytes say whether it is an image or a PDF."""
+    """An image or a PDF. Which of the two is found from its bytes."""
 
     source: bytes | str | FileId  # A string is a data URL, plain base64, or an http(s) URL.
     place: str  # The field that holds it, as in "messages[0].content[1]".
@@ -23,7 +23,7 @@ class Attachment(Struct, frozen=True):
 
 
 class Unread(Turn, frozen=True):
-    """A turn with attachments. `Reader.job` makes a plain turn of it, which a worker can take."""
+    """A turn whose attachments aren't decoded yet. `Reader.job` turns it into a plain `Turn`."""
 
     given: tuple[str | Attachment, ...] = ()
     separator: str = ""

@@ -41,7 +41,7 @@ class Task(Struct):
 
 
 class Contents(Struct, frozen=True, tag=True):
-    """What a file holds. An image's `place` is only what follows the attachment's own."""
+    """A decoded file. An image's `place` here is only a suffix, such as " (page 2, ...)"."""
 
     parts: tuple[str | Image, ...]
     pages: int = 0

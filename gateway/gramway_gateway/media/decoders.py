@@ -1,4 +1,4 @@
-"""The processes that decode files, and the results that they gave lately."""
+"""The child processes that decode files, and a cache of their recent results."""
 
 import asyncio
 import atexit
@@ -38,7 +38,8 @@ class _Process:
                 [sys.executable, "-P", "-m", module, str(pipe)],
                 pass_fds=[pipe],
                 stdin=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for the gateway, which ends its requests first.
+                # Keep Ctrl-C from it, so that the gateway can finish its requests first.
+                start_new_session=True,
             )
 
     @property
@@ -70,16 +71,16 @@ class _Process:
             return over_limit(f"took over {seconds:g} s to decode", "--max-attachment-seconds")
         if not self.killed:
             log.warning("A process that decodes images and PDFs ended with status %d", status)
-        if status >= 0:  # It raised an exception, which no file makes it do.
+        if status >= 0:  # It exited on an exception, which is our bug and not the file's fault.
             return AttachmentError(Code.INTERNAL_ERROR, "can't be decoded. See the gateway's log")
         return unreadable("could not be decoded. It is damaged, or takes too much memory")
 
 
 class Decoders:
-    """Each process starts when it is first needed. Any thread or event loop may use them."""
+    """A pool of processes, each started when first needed. Any thread or event loop may use it."""
 
     def __init__(self, count: int) -> None:
-        self._threads = ThreadPoolExecutor(count, "decoder")  # One waits for each process.
+        self._threads = ThreadPoolExecutor(count, "decoder")  # Each thread drives one process.
         self._processes: dict[int, _Process] = {}
         # A chat sends its pictures again with every turn.
         self._cache = LRUCache[object, Contents](CACHE_BYTES, lambda found: found.size + 1024)
@@ -87,7 +88,7 @@ class Decoders:
         atexit.register(self.close)
 
     async def decode(self, task: Task, owner: str) -> Contents:
-        """Owners share no results, or one could tell by the time what another had sent."""
+        """Decode a file. The cache is per owner, or timing would reveal what others had sent."""
         digest = await asyncio.to_thread(lambda: hashlib.sha256(task.data).digest())
         key = owner, digest, task.low_detail, task.room.limits
         with self._lock:

@@ -56,7 +56,7 @@ def decode(task: Task) -> Contents:
 
 
 def _limit_memory(limits: RequestLimits) -> None:
-    """Decoding a WebP takes the most: four copies of its pixels, at four bytes each."""
+    """Cap this process's memory. WebP needs the most: four copies at four bytes a pixel."""
     most = (512 << 20) + 16 * limits.max_image_pixels + 4 * limits.max_attachment_bytes
     with suppress(ValueError, OSError, OverflowError):  # macOS has no such limit.
         resource.setrlimit(resource.RLIMIT_AS, (most, resource.getrlimit(resource.RLIMIT_AS)[1]))
@@ -80,7 +80,7 @@ def _serve(connection: Connection) -> None:
 if __name__ == "__main__":
     PIL.Image.MAX_IMAGE_PIXELS = None  # --max-image-pixels takes its place.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)  # The parent may have ignored it.
-    warnings.simplefilter("ignore")  # They are about callers' files.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would hold one.
+    warnings.simplefilter("ignore")  # They would be about callers' files.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would contain a caller's file.
     with suppress(EOFError, ConnectionError):
         _serve(Connection(int(sys.argv[1])))

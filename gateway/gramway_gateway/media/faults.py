@@ -1,4 +1,4 @@
-"""Refusals of one attachment. They are raised with no subject, and `naming` adds it."""
+"""Errors about one attachment. Their messages lack a subject, which `naming` adds."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from gramway.errors import Code, GramwayError
 
 
 class AttachmentError(GramwayError):
-    """Its message is the end of a sentence that begins with the attachment's place."""
+    """Its message continues a sentence that starts with the attachment's place: "is empty"."""
 
 
 def unreadable(problem: str) -> AttachmentError:

@@ -22,7 +22,7 @@ _HEADERS = {"user-agent": "gramway", "accept-encoding": "identity"}
 
 
 async def fetch(address: str, hosts: Collection[str], most: int, seconds: float) -> bytes:
-    """`hosts` each have a port, as in "example.com:443". It stops once it has over `most` bytes."""
+    """Download a URL, stopping once past `most` bytes. `hosts` are like "example.com:443"."""
     try:
         url = _allowed(httpx.URL(address.strip()), hosts, "is a URL on")
         transport = httpx.AsyncHTTPTransport(verify=await asyncio.to_thread(_certificates))

@@ -31,7 +31,7 @@ _TURNS = {
 
 
 def read(data: bytes, limits: RequestLimits, *, low_detail: bool) -> Image:
-    """A picture that needs no change keeps its bytes."""
+    """Decode and normalise a picture. One that needs no change keeps its original bytes."""
     file = PIL.Image.open(BytesIO(data), formats=FORMATS)  # This reads only the header.
     refuse_too_large(file.size, limits)
     is_jpeg = file.format not in ("PNG", "WEBP")  # Pillow calls a phone's JPEG "MPO".
@@ -59,13 +59,13 @@ def refuse_too_large(size: tuple[int, int], limits: RequestLimits) -> None:
 
 
 def largest_scale(size: tuple[float, float], limits: RequestLimits, *, low_detail: bool) -> float:
-    """The area is bounded more tightly than the sides, so that a long receipt stays legible."""
+    """The scale at the size limit. Area is the tighter limit, so a long receipt stays legible."""
     side = LOW_DETAIL_SIDE if low_detail else LONGEST_SIDE
     return min(side / max(size), math.sqrt(limits.shrink_to_pixels / math.prod(size)))
 
 
 def scaled(size: tuple[float, float], scale: float) -> tuple[int, int]:
-    """It rounds down, unless that would only be for a float's error."""
+    """The scaled size, rounded down, with some allowance for floating-point error."""
     width, height = size
     return max(1, int(width * scale + 1e-9)), max(1, int(height * scale + 1e-9))
 
@@ -83,12 +83,12 @@ def saved(pixels: Pixels, *, lossless: bool, low_detail: bool) -> Image:
 def _turn(file: Pixels) -> Transpose | None:
     try:
         return _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Viewers show a picture whose EXIF is damaged, as it is stored.
+    except Exception:  # If the EXIF is damaged, leave the picture as it is stored, as viewers do.
         return None
 
 
 def _opaque(pixels: Pixels) -> Pixels:
-    """The picture itself, if a plain conversion to RGB would show it rightly."""
+    """Remove transparency, CMYK and 16-bit grey. Returns `pixels` itself if it has none."""
     if pixels.mode == "CMYK":
         return _from_cmyk(pixels)
     if pixels.mode.startswith("I"):

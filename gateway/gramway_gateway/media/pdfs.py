@@ -66,16 +66,20 @@ def _texts(pdf: pdfium.PdfDocument, limits: RequestLimits) -> Iterator[str]:
 
 
 def _flatten(page: pdfium.PdfPage) -> None:
-    """What was typed into a form, or onto the page, is in its text once it is next opened."""
+    """Merge filled forms and annotations into the page. Its text has them once it is reopened."""
     if pdfium.raw.FPDFPage_GetAnnotCount(page):
-        page.set_mediabox(*page.get_bbox())  # Or PDFium would cut an inherited size to US Letter.
+        # Otherwise PDFium would crop a page whose size is inherited to US Letter.
+        page.set_mediabox(*page.get_bbox())
         pdfium.raw.FPDFPage_Flatten(page, pdfium.raw.FLAT_NORMALDISPLAY)
 
 
 def _picture(
     page: pdfium.PdfPage, number: int, text: str, limits: RequestLimits, *, low_detail: bool
 ) -> Image | None:
-    """None if its text will do, or if it is blank. Then a text model can read the other pages."""
+    """Render a page, or return None if its text is enough or it is blank.
+
+    Skipping blank pages lets a model that can't see read the rest of the PDF.
+    """
     if text and not scans.is_scan(page, text):
         return None
     embedded = list(page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
@@ -84,7 +88,8 @@ def _picture(
     largest = images.largest_scale(page.get_size(), limits, low_detail=low_detail)
     scale = min(DOTS_PER_INCH / _POINTS_PER_INCH, largest)
     size = images.scaled(page.get_size(), scale)
-    pixels = page.render(scale).to_pil().crop((0, 0, *size)).convert("RGB")  # It rounds up.
+    # `render` rounds the size up, hence the crop.
+    pixels = page.render(scale).to_pil().crop((0, 0, *size)).convert("RGB")
     is_blank = pixels.getextrema() == _WHITE
     if is_blank or text:  # PDFium draws nothing for a picture that it can't decode.
         try:

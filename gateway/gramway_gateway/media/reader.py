@@ -21,14 +21,16 @@ from gramway_gateway.settings import Rules
 
 # Gives an uploaded file's bytes by its id. It may stop once it has over the given number.
 Uploads = Callable[[str, int], Awaitable[bytes]]
-# Holds the key's limits against the request, for as long as its block lasts.
+# Counts the request against its API key's limits for the length of the block.
 Admit = Callable[[], AbstractAsyncContextManager[None]]
 
-# How many uploaded or fetched files may wait to be decoded. A short request can name a large one.
+# The most uploaded or fetched files to hold in memory for decoding. A small request can name a
+# large file.
 MAX_DOWNLOADS = 8
 
 _decoders = cache(Decoders)  # All of this process's requests share them.
-os.register_at_fork(after_in_child=_decoders.cache_clear)  # A fork has none of their threads.
+# A forked process has none of their threads.
+os.register_at_fork(after_in_child=_decoders.cache_clear)
 _downloads = WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
 
 
@@ -57,7 +59,7 @@ class Reader:
     async def read(
         self, attachments: Sequence[Attachment], deadline: float | None = None
     ) -> list[str | Image]:
-        """They are read one at a time, so that a request with many holds up no other."""
+        """Decode attachments one at a time, so that a request with many doesn't delay others."""
         limits = self._rules.limits
         if len(attachments) > limits.max_images:
             with naming(attachments[limits.max_images].place):
@@ -74,7 +76,7 @@ class Reader:
             began = time.monotonic()
             try:
                 with naming(attachment.place):
-                    async with asyncio.timeout(seconds - self.seconds), _queue(attachment):
+                    async with asyncio.timeout(seconds - self.seconds), _download_slot(attachment):
                         self.found[attachment] = await self._read(attachment)
             except TimeoutError:
                 raise LATE.error() from None
@@ -110,8 +112,8 @@ class Reader:
         return await asyncio.to_thread(sources.inline, source)
 
 
-def _queue(attachment: Attachment) -> AbstractAsyncContextManager[None]:
-    """Only a file that the request does not carry has to wait for its turn."""
+def _download_slot(attachment: Attachment) -> AbstractAsyncContextManager[None]:
+    """Wait for a download slot, unless the request itself carries the file."""
     source = attachment.source
     if isinstance(source, bytes) or (isinstance(source, str) and not sources.is_web_url(source)):
         return nullcontext()

@@ -1,4 +1,4 @@
-"""Tell a scanned page that has a little text from a page whose text is what it says.
+"""Decide whether a PDF page that has a little text is really a scan.
 
 Scanners and archives stamp a page number or their own name on a scan, and people type on one.
 """
@@ -7,8 +7,9 @@ import pypdfium2 as pdfium
 from PIL import ImageStat
 
 MOST_CHARACTERS = 200  # A page with more is read as its text.
-MARGIN = 1 / 8  # Of the page's width or height. Headers, footers and page numbers lie there.
-# How much of the page its pictures must cover, if its text is all in the margins, and if not.
+# A share of the page's width or height, in which headers, footers and page numbers lie.
+MARGIN = 1 / 8
+# The share of a scan that pictures must cover: if its text is all in the margins, and if it isn't.
 LEAST_COVER, LEAST_COVER_UNDER_TEXT = 0.1, 0.5
 DARKEST_PAPER = 180  # A grey, out of 255.
 
@@ -16,7 +17,7 @@ _SAMPLE_SIDE = 128  # Pixels.
 
 
 def is_scan(page: pdfium.PdfPage, text: str) -> bool:
-    """Whether its text would leave out what the page says."""
+    """Whether the page must be shown as a picture, since its text would miss its content."""
     if len(text) > MOST_CHARACTERS:
         return False
     pictures = page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE])
@@ -25,12 +26,12 @@ def is_scan(page: pdfium.PdfPage, text: str) -> bool:
         return False
     if not _text_inside_margins(page):
         return True
-    # A title over a photograph is not a scan, and a scan's own words may have been recognised.
+    # A title over a photograph isn't a scan, and a scan with OCR text can be read as text.
     return cover >= LEAST_COVER_UNDER_TEXT and not _has_ocr_text(page) and _is_paper(page)
 
 
 def _area(picture: pdfium.PdfObject) -> float:
-    """A picture is a unit square, scaled by its own matrix and those of the groups around it."""
+    """A PDF image is a unit square, scaled by its own matrix and those of its containers."""
     matrix = picture.get_matrix()
     scale: float = abs(matrix.a * matrix.d - matrix.b * matrix.c)
     return scale * _area(picture.container) if picture.container else scale

@@ -38,5 +38,8 @@ def inline(source: str) -> bytes:
 
 
 def _is_base64(start: bytes) -> bool:
-    """People leave out ";base64". No percent-encoded image or PDF begins with only its letters."""
+    """Whether data looks like base64, since people leave ";base64" out of data URLs.
+
+    A percent-encoded image or PDF never begins with only base64's characters.
+    """
     return bool(re.fullmatch(rb"[\w+/=\s-]+", start))

@@ -36,7 +36,7 @@ class Source(Struct):
 
 
 class Block(Struct):
-    """The fields of every type of block, so that an unknown type gets a refusal of its own."""
+    """A content block of any type. One struct for all lets an unknown type get a clear error."""
 
     type: str
     text: str | None = None
@@ -101,7 +101,7 @@ _CONTENT = msgspec.json.Decoder(str | list[Block] | None, strict=False)
 def placed(
     content: str | list[Block] | None, place: str, types: Collection[str]
 ) -> Iterator[tuple[str, Block]]:
-    """Each block with its place in the request. Only the given types may be there."""
+    """Yield (place, block) for each block, refusing any whose type isn't in `types`."""
     if isinstance(content, str):
         yield place, Block("text", content)
         return

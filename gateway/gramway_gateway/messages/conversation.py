@@ -35,7 +35,7 @@ class Message(Struct):
 
 class Conversation:
     def __init__(self, system: str | list[Block] | None, messages: list[Message]) -> None:
-        self.ignored: list[str] = []  # The places of what the model is not shown.
+        self.ignored: list[str] = []  # The places of the parts that the model is not shown.
         self.turns: list[Turn] = []
         # Messages in a row that have one role are one turn.
         for role, run in groupby(self._blocks(system, messages), lambda each: each[0]):
@@ -78,12 +78,12 @@ class Conversation:
                 thoughts.append(thought)
             else:  # It was encrypted by Anthropic.
                 self.ignored.append(place)
-        # Nothing goes between texts: a start that the caller gave may end in the middle of a word.
+        # Join texts with no separator, since a prefilled answer may end in the middle of a word.
         return Turn("assistant", "".join(texts), None, "\n\n".join(thoughts), tuple(calls))
 
 
 def _results_and_turn(role: Role, blocks: list[Placed]) -> Iterator[Turn]:
-    """Tools' results come first, since templates need them straight after the calls."""
+    """The turns for one message. Tool results go first, as templates need them after the calls."""
     parts: list[Part] = []
     for place, block in blocks:
         if block.type == "tool_result":

@@ -26,7 +26,7 @@ _DELTAS = {
 
 
 class Rendering:
-    """Makes a stream's events, and adds them up in `message`."""
+    """Makes the events of a stream, and builds the whole `message` as it goes."""
 
     def __init__(
         self, ticket: Ticket, body: MessagesRequest, job: Generate, prompt_tokens: int
@@ -50,7 +50,7 @@ class Rendering:
         }
 
     async def events(self) -> AsyncIterator[Json]:
-        """An event changes later, so encode it before taking the next."""
+        """Yield the events. They are mutated later, so encode each before taking the next."""
         yield {"type": "message_start", "message": self.message}
         started = await self._ticket.next()
         assert isinstance(started, Started)
@@ -129,7 +129,7 @@ def _empty_block(first: Delta) -> Json:
 
 
 def _input(text: str) -> Raw:
-    """As the model wrote it, so that no digit is lost. A call that was cut short has none."""
+    """A call's input as raw JSON, so that no digit is lost. It is {} if the call was cut short."""
     try:
         return msgspec.json.decode(text, type=Raw)
     except (msgspec.DecodeError, RecursionError):

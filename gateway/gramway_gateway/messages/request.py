@@ -67,14 +67,14 @@ class MessagesRequest(Generating, kw_only=True, dict=True):
     system: str | list[Block] | None = None
     max_tokens: Tokens | None = None
     stop_sequences: Annotated[list[Stop], Meta(max_length=64)] | None = None
-    # These two have OpenAI's names, and other forms. Only `members` and `_choice` read them.
+    # These override OpenAI's fields with other types. Only `members` and `_choice` read them.
     tools: list[AnthropicTool] | None = None  # type: ignore[assignment]
     tool_choice: AnthropicToolChoice | None = None  # type: ignore[assignment]
     thinking: Thinking | None = None
     output_config: OutputConfig | None = None
     output_format: ResponseFormat | None = None  # The older place of output_config.format.
     continue_final_message: bool | None = None
-    # Refused, unless they ask for nothing.
+    # Not supported. They are refused unless set to a value that changes nothing.
     context_management: ContextManagement | None = None
     container: Any = None
     compaction: Any = None
@@ -90,7 +90,7 @@ class MessagesRequest(Generating, kw_only=True, dict=True):
     def job(self, rules: Rules) -> Generate:
         self._refuse_unsupported()
         turns = self._conversation.turns
-        if turns[-1:] == [Turn("assistant", "")]:  # It leaves the whole answer to the model.
+        if turns[-1:] == [Turn("assistant", "")]:  # An empty prefill is the same as none.
             turns = turns[:-1]
         if not turns:
             raise invalid("messages", "has no content")
@@ -102,7 +102,7 @@ class MessagesRequest(Generating, kw_only=True, dict=True):
         return replace(job, stop=stops, continues=continues)
 
     def without_effect(self) -> list[str]:
-        """As in "system.0", since a header would have brackets percent-encoded."""
+        """Places are written as "system.0", since the header would percent-encode brackets."""
         places = [*super().without_effect(), *self._conversation.ignored]
         for index, tool in enumerate(self.tools or ()):
             if tool.defer_loading:  # The model is shown every tool from the start.
@@ -117,12 +117,12 @@ class MessagesRequest(Generating, kw_only=True, dict=True):
 
     @property
     def token_limit(self) -> int | None:
-        """A max_tokens of 0 only fills the cache. A job writes at least one token."""
+        """`max_tokens` of 0 means only to warm the cache, but a job must write at least one."""
         return 1 if self.max_tokens == 0 else self.max_tokens
 
     @property
     def effort(self) -> Effort | None:
-        """Unless a request asks for thinking, its program may expect text in the first block."""
+        """Thinking is off unless asked for, since clients may expect the first block to be text."""
         given = super().effort or (self.output_config.effort if self.output_config else None)
         if self.thinking:
             return (given or "medium") if self.thinking.is_on else "none"

@@ -1,11 +1,12 @@
 """A thinking block's signature, which carries the thinking when the block omits it.
 
-It proves nothing and keeps no secret: a caller may ask to see the thinking, or write its own.
+It isn't signed or encrypted, and needn't be: a caller may ask to see the thinking, or write its
+own.
 """
 
 from base64 import b64decode, b64encode
 
-# Then the omitted text in UTF-8. All of it is in base64, since some clients decode a signature.
+# A signature is the base64 of this and then the omitted text in UTF-8. Some clients require base64.
 _FORMAT = b"gramway-thinking-1:"
 
 

@@ -1,4 +1,4 @@
-"""Turn what happens to a job into its spans and measurements, by the GenAI conventions."""
+"""Turn a job's events into spans and metrics, by OpenTelemetry's GenAI conventions."""
 
 import time
 
@@ -43,8 +43,8 @@ class JobWatcher:
         self._span = spans.tracer.start_span(f"{operation} {model}", parent, attributes=attributes)
         self._context = trace.set_span_in_context(self._span, parent)
         self._pause: Span | None = spans.tracer.start_span("wait", self._context)
-        self._waiting = False  # For its first worker with room.
-        self._started: float | None = None  # By the latest worker.
+        self._waiting = False  # True from preflight until a worker first starts the job.
+        self._started: float | None = None  # When the latest worker started it.
         self._first_token: float | None = None
         self._ending: Event | None = None
         self._ended = 0.0
@@ -84,7 +84,7 @@ class JobWatcher:
         self._pause = self._pause or spans.tracer.start_span("wait", self._context)
 
     def end(self, error: Code | None) -> dict[str, object]:
-        """Returns what the log should say."""
+        """Record the outcome, and return the fields for the log."""
         self._resume()
         self._waited(started=False)
         span, ending = self._span, self._ending
@@ -118,7 +118,10 @@ class JobWatcher:
         self._waiting = False
 
     def _time_tokens(self, tokens: float, ended: float) -> None:
-        """An answer that was forced whole has no first token but its last."""
+        """Record token timings.
+
+        If the whole answer was forced text, its end counts as first token.
+        """
         first = min(self._first_token or ended, ended)
         self._metrics.first_token.record(first - self._began, self._labels)
         if self._first_token and tokens > 1:

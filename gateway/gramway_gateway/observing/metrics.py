@@ -1,6 +1,6 @@
-"""Every metric but the store's. Workers report through Redis, so a gateway's scrape has them too.
+"""All metrics except the store's. Workers report through Redis, so a gateway exports theirs too.
 
-No label holds a caller's text: a model's name is one that a worker serves.
+No label contains a caller's text: a model's name is always one that a worker serves.
 """
 
 from collections import Counter
@@ -19,8 +19,8 @@ MODEL = "gen_ai.request.model"
 
 Labels = Mapping[str, str]
 
-# The conventions' boundaries, with more at the ends: a GPU's tokens are quicker, and a CPU's
-# prefill is slower.
+# The GenAI conventions' bucket boundaries, extended at both ends: a GPU's tokens are quicker, and a
+# CPU's prefill is slower.
 _DOUBLING = [0.01 * 2**power for power in range(17)]
 _FIRST_TOKEN = [0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5]
 _FIRST_TOKEN += [10, 20, 40, 80]
@@ -85,7 +85,7 @@ class Metrics:
         return generate_latest(self._registry)
 
     def refused(self, operation: str, outcome: str) -> None:
-        """Before there was a job, and so before its model and constraint were known."""
+        """Count a request that was refused before its model and constraint were known."""
         self._requests.add(1, labels(operation, "", "") | {"gramway.outcome": outcome})
 
     def ended(self, outcome: str, seconds: float, labels: Labels) -> None:
@@ -105,7 +105,7 @@ class Metrics:
             self._tokens.add(getattr(usage, field), {**labels, **kind})
 
     def _failovers(self, _: object) -> Iterator[Observation]:
-        """From 0 for each model that is served, or Prometheus would miss the first."""
+        """Report 0 for each served model, or Prometheus would miss the first increase."""
         for model in {*self.failovers, *(self._client.depths or ())}:
             yield Observation(self.failovers[model], {MODEL: model})
 

@@ -19,7 +19,7 @@ Placed = tuple[str, Item]
 
 
 def turns(instructions: str | None, context: Context) -> Iterator[Turn]:
-    """Adjacent items of the assistant make one turn, and so do those of the system."""
+    """The job's turns. Adjacent assistant items make one turn, and so do adjacent system items."""
     if instructions:
         first = {"type": "message", "role": "system", "content": [part("", instructions)]}
         context = {"instructions": first} | context
@@ -38,9 +38,9 @@ def turns(instructions: str | None, context: Context) -> Iterator[Turn]:
 
 
 def to_store(context: Context, found: Mapping[Attachment, Sequence[str | Image]]) -> list[Item]:
-    """The items, with each picture that came in a data URL as the model saw it, if that is smaller.
+    """The items to store. A picture in a data URL is replaced by its shrunken copy, if smaller.
 
-    A photograph's full size would use up the store, and be read again for every later response.
+    Full-size photographs would fill the store, and be read again for every later response.
     """
 
     def smaller(place: str, given: Item) -> Item:
@@ -61,7 +61,11 @@ def to_store(context: Context, found: Mapping[Attachment, Sequence[str | Image]]
 
 
 def _results(outputs: list[Placed], calls: Sequence[Call]) -> Iterator[Turn]:
-    """An output with no call_id answers the first open call of its tool, or else stands alone."""
+    """Turn tool outputs into turns.
+
+    An output with no `call_id` is matched to the first unanswered call of its tool, if there is
+    one.
+    """
     answered = {item.get("call_id") for _, item in outputs}
     waiting = [call for call in calls if call.id not in answered]
     by_name: dict[str, list[Call]] = {"": waiting[::-1]}

@@ -1,4 +1,4 @@
-"""A job's events as a response's. The terminal one holds the whole response."""
+"""Turn a job's events into the Responses API's. The last one holds the whole response."""
 
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -21,7 +21,7 @@ from gramway_gateway.sse import Named
 from gramway_gateway.tools import full_name
 
 _TYPES = {"thinking": "reasoning", "answer": "message"}
-# By an item's type, what its `.delta` and `.done` events are named for.
+# For each type of item, the prefix of its `.delta` and `.done` events.
 _STREAMS = {
     "reasoning": "reasoning_text",
     "message": "output_text",
@@ -37,10 +37,11 @@ class Rendering:
         self._ticket, self._replay = ticket, replay if body.seals else None
         self._tools = {full_name(tool.name, tool.namespace): tool for _, tool in body.members()}
         self._number = 0
-        self._item: Item | None = None  # The one being written, with its text and logprobs.
+        self._item: Item | None = None  # The item being written. Its text and logprobs follow.
         self._text: list[str] = []
         self._logprobs: list[logprobs.TokenLogprob] = []
-        self._unsent: list[protocol.Logprob] = []  # Those of tokens whose text is held back.
+        # The logprobs of tokens whose text hasn't been sent yet.
+        self._unsent: list[protocol.Logprob] = []
         self._has_logprobs = job.top_logprobs is not None
         self._confidences, self._calls = Confidences(job.confidence), 0
         self.error: GramwayError | None = None
@@ -148,7 +149,7 @@ class Rendering:
     def _take_logprobs(
         self, call: int | None = None, *, rest: bool = False
     ) -> list[logprobs.TokenLogprob]:
-        """Give the open item those of the answer or of a call, or else all the `rest`."""
+        """Give the open item the unsent logprobs of the answer or of `call`, or all the `rest`."""
         own = list(takewhile(lambda entry: rest or entry.call == call, self._unsent))
         del self._unsent[: len(own)]
         self._logprobs += (fresh := logprobs.spelled(own))

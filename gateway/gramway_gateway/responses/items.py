@@ -1,4 +1,4 @@
-"""Read a request's items into the shapes that the API returns, which are also those stored."""
+"""Convert a request's input items to the form that the API returns, and that is stored."""
 
 import re
 from typing import Any, Literal
@@ -18,7 +18,7 @@ from gramway_gateway.responses import stored
 from gramway_gateway.responses.replay import Replay
 
 Item = dict[str, Any]
-Context = dict[str, Item]  # In order, each under the name that a refusal would give it.
+Context = dict[str, Item]  # The items in order, each keyed by its place, such as "input[0]".
 
 PREFIXES = {
     "message": "msg",
@@ -30,7 +30,7 @@ PREFIXES = {
 }
 INPUT_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
 
-_RESPONSE = re.compile(r"[a-z]+_([0-9a-f]{32})_")  # An output item's id holds its response's.
+_RESPONSE = re.compile(r"[a-z]+_([0-9a-f]{32})_")  # An output item's id contains its response's id.
 
 
 class InputItem(Struct):
@@ -91,7 +91,7 @@ class Inputs:
                 fields = needed("output") | {"output": _output(given.output, f"{place}.output")}
                 if given.call_id is not None or type == "custom_tool_call_output":
                     fields |= needed("call_id")
-                else:  # Then these say which call it answers.
+                else:  # With no call_id, the tool's name says which call it answers.
                     fields |= {"name": given.name} if given.name else {}
                     fields |= {"namespace": given.namespace} if given.namespace else {}
             case _:

@@ -16,7 +16,9 @@ from gramway_gateway.responses.events import Rendering
 from gramway_gateway.responses.items import Item
 from gramway_gateway.sse import Named
 
-RENEW = 0.5  # Also how soon a response that writes nothing learns that it was cancelled.
+# Seconds between renewals of the lease, which is also how soon an idle response sees a
+# cancellation.
+RENEW = 0.5
 
 
 class Recording:
@@ -24,13 +26,13 @@ class Recording:
         self._store, self._rendering, self._id = store, rendering, rendering.response["id"]
         self._written = 0
         self._unwritten: list[bytes] = []
-        self._snapshot = b""  # The response, as of its last change of status, until it is written.
+        self._snapshot = b""  # The response as of its last change of status, if not yet written.
         self._closed = False
         self.headers: dict[str, str] = {}
 
     @asynccontextmanager
     async def opened(self, input: list[Item], earlier: stored.Earlier) -> AsyncIterator[None]:
-        """A response that hasn't ended when the block does is cancelled."""
+        """Store the response during the block. If it hasn't ended by the end, it is cancelled."""
         try:
             await self._create(input, earlier)
         except StoreFullError as full:
@@ -39,19 +41,20 @@ class Recording:
             yield
             return
         interval = stored.POLL if self._rendering.response["background"] else RENEW
-        self._keeping = asyncio.create_task(self._keep(interval))
+        self._writing = asyncio.create_task(self._keep_writing(interval))
         try:
             yield
         finally:
-            self._keeping.cancel()
+            self._writing.cancel()
             if not self._closed:
-                with suppress(GramwayError):  # Then its lease lapses.
+                # If this fails, the response ends when its lease lapses.
+                with suppress(GramwayError):
                     await self._write(closes=False)
                     response = await stored.raw(self._store, self._id)
                     await stored.cancel(self._store, self._id, response)
 
     async def events(self) -> AsyncIterator[Named]:
-        """The terminal event comes only once the store has it."""
+        """Yield the response's events. The last one is held back until it has been stored."""
         response = self._rendering.response
         async for event in self._rendering.events():
             yield await self._recorded(event) if response["store"] else event
@@ -66,11 +69,11 @@ class Recording:
 
         async with resources:
             running = asyncio.create_task(run())
-            self._keeping.add_done_callback(lambda task: task.cancelled() or running.cancel())
+            self._writing.add_done_callback(lambda task: task.cancelled() or running.cancel())
             await asyncio.wait([running])
 
     async def _create(self, input: list[Item], earlier: stored.Earlier) -> None:
-        """Only the items after the earlier input are stored, if the store can link to that."""
+        """Create the record. If it can link to the previous response, only new items are stored."""
         encode = msgspec.json.encode
         new, response = input[len(earlier.input) :], encode(self._rendering.response)
         if not await self._store.create(self._id, encode(new), response, after=earlier.id):
@@ -91,20 +94,20 @@ class Recording:
         self._snapshot = msgspec.json.encode(response)
         if response["status"] in stored.RUNNING:
             return event
-        self._keeping.cancel()
+        self._writing.cancel()
         try:
             await self._close()
         except StoreFullError as full:
             self._go_unstored(full)
             self._closed = True
-            with suppress(GramwayError):  # Then its lease lapses.
+            with suppress(GramwayError):  # If this fails, the response ends when its lease lapses.
                 await self._store.delete(self._id)
             number = self._written + len(self._unwritten) - 1
             return stored.event(response["status"], number, response=response)
         return event
 
-    async def _keep(self, interval: float) -> None:
-        """Ends when another gateway has closed the response."""
+    async def _keep_writing(self, interval: float) -> None:
+        """Write new events and renew the lease, until the response is closed by someone else."""
         renewed = time.monotonic()
         while True:
             await asyncio.sleep(interval)
@@ -115,7 +118,7 @@ class Recording:
                         return
 
     async def _close(self) -> None:
-        """A finished answer is worth waiting for the store, for as long as the lease lasts."""
+        """Write the finished response, retrying for as long as the lease lasts."""
         deadline = time.monotonic() + LEASE_MS / 1000
         while not self._closed:
             try:

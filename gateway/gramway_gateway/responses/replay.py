@@ -1,4 +1,4 @@
-"""Seal thinking for a client to send back, under a key that all gateways share."""
+"""Encrypt thinking for a client to send back later, with a key that all gateways share."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import suppress
@@ -9,12 +9,13 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from gramway.errors import Code, GramwayError
 from gramway_gateway.context import Gateway
 
-# Then a Fernet token of the text. Its key is the SHA-256 of the replay key and the caller's owner.
+# Encrypted thinking is this prefix, then a Fernet token. The Fernet key is the SHA-256 of
+# --replay-key and the caller's owner id.
 FORMAT = "gw1."
 
 
 class Replay:
-    """For one request."""
+    """Encrypts and decrypts thinking for one request's caller."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -26,7 +27,8 @@ class Replay:
     async def open(self, sealed: str, field: str) -> str:
         keys, token = await self._keys(), sealed.removeprefix(FORMAT).encode()
         with suppress(InvalidToken, ValueError):
-            # Base64 has several spellings of some bytes, and only ours is untampered.
+            # Several base64 strings can decode to the same bytes. Any but the canonical one was
+            # altered.
             if sealed.startswith(FORMAT) and urlsafe_b64encode(urlsafe_b64decode(token)) == token:
                 return keys.decrypt(token).decode()
         message = f"{field} was altered, or was sealed under another key. Leave that item out."

@@ -38,7 +38,7 @@ class ResponsesRequest(Generating, kw_only=True):
     store: bool | None = None
     background: bool | None = None
     metadata: Annotated[dict[str, str], Meta(max_length=256)] | None = None
-    # Refused, unless they ask for nothing.
+    # Not supported. They are refused unless set to a value that changes nothing.
     conversation: Any = None
     prompt: Any = None
     context_management: Any = None
@@ -76,7 +76,7 @@ class ResponsesRequest(Generating, kw_only=True):
         for index, each in enumerate(given or ()):
             place = f"input[{index}]"
             context[place] = item = await inputs.read(each, place)
-            if item["id"] in ids:  # Pages of items are found by id.
+            if item["id"] in ids:  # Ids must be unique, since pagination uses them.
                 context[place] = item | {"id": items.new_id(item["type"])}
             ids.add(item["id"])
         if not context and not self.instructions:
@@ -154,5 +154,5 @@ def _flat(tool: Member) -> dict[str, Any]:
 
 
 def _one_line(json: bytes) -> msgspec.Raw:
-    """A caller's JSON with its numbers intact, and no line break to end an event."""
+    """A caller's JSON on one line, as a server-sent event needs, with its numbers unchanged."""
     return msgspec.Raw(msgspec.json.format(json, indent=-1))

@@ -36,7 +36,7 @@ class Earlier(NamedTuple):
     """The response that a request continues, if it names one."""
 
     id: str
-    input: list[dict[str, Any]]  # It holds all that came before.
+    input: list[dict[str, Any]]  # Its whole input, including that of the responses before it.
     output: list[dict[str, Any]]
 
 
@@ -46,7 +46,7 @@ def event(name: str, number: int, **fields: Any) -> Named:
 
 
 def failure(error: GramwayError) -> dict[str, Any]:
-    """The SDK allows a failed response only its own codes, so ours goes in `type`."""
+    """The fields of a failed response. The SDK allows only OpenAI's codes, so ours is in `type`."""
     code = "invalid_prompt" if error.code.status < 500 else "server_error"
     return {
         "status": "failed",
@@ -55,7 +55,10 @@ def failure(error: GramwayError) -> dict[str, Any]:
 
 
 async def raw(store: Store, id: str) -> bytes:
-    """The response's JSON. If its gateway has died, it is failed first."""
+    """A stored response's JSON.
+
+    If the gateway running it has died, it is marked as failed first.
+    """
     if (found := await store.read(id, "response")).state == "lapsed":
         failed = _changed(found.content, failure(_ORPHANED))
         last = event("failed", found.events, response=msgspec.Raw(failed))
@@ -85,7 +88,10 @@ async def earlier(store: Store, id: str | None) -> Earlier:
 
 
 async def cancel(store: Store, id: str, response: bytes) -> bytes:
-    """What `response`, from `raw`, becomes. One that has ended, even since, stays as it is."""
+    """Cancel a response that `raw` read, and return its new JSON.
+
+    One that has ended is unchanged.
+    """
     cancelled = _changed(response, {"status": "cancelled"})
     was_open = await store.append(id, 0, [], cancelled, closes=True)
     return cancelled if was_open else await raw(store, id)
