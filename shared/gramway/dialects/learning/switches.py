@@ -10,7 +10,8 @@ def learn_switches(probe: Probe, channels: Channels) -> Switches:
         return probe.whole([says("user", QUESTION)], mode, tools=False, prompt=True)
 
     toggles: tuple[str, ...] = ("enable_thinking",)
-    if "" != prompt({"thinking": True}) != prompt({"thinking": False}):
+    with_thinking = prompt({"thinking": True})
+    if with_thinking and with_thinking != prompt({"thinking": False}):
         toggles += ("thinking",)
     trained = next((row for sign, row in known.EFFORTS.items() if sign in probe.source), EFFORTS)
     prompts = {effort: prompt(Switches(toggles).variables(effort)) for effort in trained}
