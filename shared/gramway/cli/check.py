@@ -51,8 +51,9 @@ def check(
     api_key: str | None,
     **settings: Any,
 ) -> None:
-    """Compile the schema, grammar or regex in FILE, and show where each sample stops matching.
+    """Try SAMPLES against the schema, grammar or regex in FILE.
 
+    It compiles the constraint at a gateway, and shows where each sample stops matching.
     The exit status is 1 if the constraint is refused or a sample is not accepted.
     """
     kind = kind or _SUFFIXES.get(file.suffix.lower())

@@ -38,7 +38,7 @@ from gramway.cli.options import flag
 def calibrate(
     file: Path, output: Path, test: Path | None, label: tuple[str, ...], **settings: Any
 ) -> None:
-    """Calibrate a served model's probabilities on the labelled examples in FILE.
+    """Calibrate a model's decisions on the labelled examples in FILE.
 
     FILE is CSV, XLSX or JSON Lines, with a column for the state (the text to judge) and a column of
     right answers for each question. Give the questions with --questions or --ask. Without those,

@@ -39,7 +39,7 @@ def compare(
     api_key: str | None,
     **sides: tuple[str, ...],
 ) -> None:
-    """Send FILE's decisions to two models or backends, and show the largest differences.
+    """Show where the decisions of two models or backends differ most.
 
     FILE holds a request for /v1/systemone, or one on each line. To choose the two sides, give
     --url, --model, --backend or --weights twice. You needn't if only two are being served.

@@ -67,7 +67,7 @@ def decide(
     local: bool,
     **settings: Any,
 ) -> None:
-    """Answer questions about a text, with a probability for each option.
+    """Answer questions about a text, with each option's probability.
 
     For one text, give --state and --ask. Or give FILE (- for standard input) with a request for
     /v1/systemone.
