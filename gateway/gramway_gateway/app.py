@@ -4,7 +4,6 @@ import asyncio
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from importlib.metadata import version
 from socket import socket
 from typing import Any
 
@@ -12,8 +11,6 @@ import uvicorn
 from litestar import Litestar, Router
 from litestar.connection import ASGIConnection
 from litestar.datastructures import State
-from litestar.openapi import OpenAPIConfig
-from litestar.openapi.plugins import JsonRenderPlugin, SwaggerRenderPlugin
 from litestar.types import ASGIApp
 from opentelemetry.sdk.trace import TracerProvider
 
@@ -34,6 +31,7 @@ from gramway_gateway import (
     files,
     messages,
     playground,
+    reference,
     responses,
     sse,
     status,
@@ -48,11 +46,12 @@ from gramway_gateway.observing import observed
 from gramway_gateway.observing.metrics import Metrics
 from gramway_gateway.observing.store import report_store
 from gramway_gateway.origins import sharing
+from gramway_gateway.playground import table
 from gramway_gateway.settings import Settings
 from gramway_gateway.storage import Storage
 
-_OPEN = status.health, status.ready, playground.page, playground.asset
-_GUARDED = (
+_PROBES = status.health, status.ready
+_API = (
     *(chat.completions, *responses.ROUTES, check.check, decisions.system_one, decisions.decisions),
     *(*completions.ROUTES, *embeddings.ROUTES, *tokens.ROUTES, *files.ROUTES, *batches.ROUTES),
     *(*messages.ROUTES, status.models, status.model, status.fleet, status.metrics),
@@ -109,20 +108,16 @@ def create_app(gateway: Gateway) -> ASGIApp:
                 yield
             await asyncio.gather(*gateway.background, return_exceptions=True)
 
+    needing_a_key = Router("/", route_handlers=[*_API, *table.ROUTES], guards=[admit])
+    pages = playground.page, playground.asset, reference.describing([*_API, *_PROBES])
     app = Litestar(
-        [Router("/", route_handlers=_GUARDED, guards=[admit]), *_OPEN],
+        [needing_a_key, *_PROBES, *pages],
         state=State({"gateway": gateway, "runner": runner}),
         lifespan=[running],
         exception_handlers={Exception: errors.respond},
         request_max_body_size=gateway.settings.limits.max_body_bytes,
         logging_config=None,
-        openapi_config=OpenAPIConfig(
-            "Gramway",
-            version("gramway"),
-            path="/docs",
-            use_handler_docstrings=True,
-            render_plugins=[SwaggerRenderPlugin(path="/"), JsonRenderPlugin()],
-        ),
+        openapi_config=None,
     )
     answering = until_disconnect(observed(sse.keeping_alive(app), gateway.metrics))
     return sharing(answering, keys.origins)

@@ -7,11 +7,12 @@ import { watchFleet } from "./fleet.js";
 import { Generate } from "./generate.js";
 import { needModelFor } from "./models.js";
 import { load, read, save, write } from "./store.js";
+import { Table } from "./table.js";
 import { Tools } from "./tools.js";
 import { View } from "./view.js";
 
 // Each key is also the id of the tab's element, and the value of its button.
-const TASKS = { generate: Generate, tools: Tools, decide: Decide };
+const TASKS = { generate: Generate, tools: Tools, decide: Decide, table: Table };
 
 const views = Object.entries(TASKS).map(([id, Task]) => {
   const root = find(`#${id}`);
