@@ -132,7 +132,7 @@ function cell(column, content, isDoubtful) {
   const made = element("td", isDoubtful ? "unsure" : "", content);
   made.dataset.column = column; // A narrow screen shows it beside the value.
   if (!isDoubtful) return made;
-  made.prepend(Object.assign(element("span", "", "⚠ "), { role: "img", ariaLabel: "Doubtful:" }));
+  made.prepend(Object.assign(element("span", "", "⚠\u00a0"), { role: "img", ariaLabel: "Doubtful" }));
   return made;
 }
 

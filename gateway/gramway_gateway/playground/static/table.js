@@ -22,7 +22,7 @@ const EXAMPLES = {
   "type": "object",
   "properties": {
     "customer": {"type": "string", "description": "The person's full name"},
-    "product": {"enum": ["chair", "desk", "lamp", "towel"]},
+    "product": {"enum": ["chairs", "desks", "lamps", "towels"]},
     "quantity": {"type": "integer", "description": "How many were ordered"},
     "city": {"type": "string", "description": "The city to deliver to"}
   },
