@@ -109,6 +109,14 @@ def orders_are_a_table_with_a_review_column(folder):
     assert any(row["review"] for row in rows)
 
 
+def tickets_have_a_column_for_each_option(folder):
+    for row in read_table(folder / "decided.xlsx"):
+        topics = "payment", "delivery", "login", "product_quality"
+        chances = {topic: float(row.cells[f"topic.{topic}"]) for topic in topics}
+        assert sum(chances.values()) == pytest.approx(1)
+        assert row.cells["decided.topic"] == max(chances, key=chances.get)
+
+
 @each_page()
 def test_every_example_is_well_formed_and_says_how_it_is_tested(page):
     for block in examples.blocks(page):
