@@ -56,6 +56,7 @@ from tests.support.processes import ROOT, SMALL_MODEL
 
 MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 MODELS = {"real": SMALL_MODEL, "scripted": "m", "thinker": "thinker", "embedder": MINILM}
+COMMAND = re.compile(r"(\$ )?(\.venv/bin/)?(gramway|make|pip|python|curl|docker|kubectl) ")
 
 
 def each_page(pages=MANUAL):
@@ -95,7 +96,7 @@ def test_the_examples_do_what_the_page_says(page, real, request, tmp_path):
                 for pattern in block.all("prints"):
                     if pattern in ("below", "like below"):
                         pattern = examples.pattern_of(below.code, any_numbers=pattern != "below")
-                    outputs = stdout, stderr, stderr + stdout
+                    outputs = *filter(None, (stdout, stderr)), stderr + stdout
                     assert any(re.search(pattern, each, re.M) for each in outputs), outputs[-1]
             for name in block.all("check"):
                 globals()[name](reader.folder)
@@ -123,6 +124,7 @@ def test_every_example_is_well_formed_and_says_how_it_is_tested(page):
         print("Reading", block.place)
         assert [key for key, _ in block.notes if key not in examples.KEYS] == []
         assert block.language not in ("", "py", "bash", "shell", "console")
+        assert block.language != "text" or not COMMAND.match(block.code), "Mark it as `sh`."
         if block.language in examples.RUNNABLE:
             assert runs(block) or block.one("not run"), f"{block.place} needs a comment."
         parse = {"sh": commands.check, "python": ast.parse, "toml": tomllib.loads, "json": _json}

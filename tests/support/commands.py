@@ -29,10 +29,14 @@ def _commands(script):
     script = re.sub(r"(?m)(^|\s)# .*", "", script).replace("\\\n", " ")
     lexer = shlex.shlex(script, posix=True, punctuation_chars=_OPERATORS)
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
-    for is_operator, group in groupby(lexer, lambda word: bool(word) and word[0] in _OPERATORS):
+    for is_operator, group in groupby(lexer, _is_operator):
         words = list(dropwhile(lambda word: re.match(r"[A-Z_]+=", word), group))
         if words and not is_operator:
             yield words
+
+
+def _is_operator(word):
+    return bool(word) and not word.strip(_OPERATORS)
 
 
 def _check_make(words):
