@@ -92,6 +92,14 @@ def test_a_row_fails_alone_and_only_it_is_tried_again(extract):
     assert column("n") == [1, None, None, 123456789123, 1]
 
 
+def test_a_row_that_thinks_for_too_long_is_answered_with_thinking_off(extract, thinker):
+    given(f"say:<think>{'z' * 50}", schema=shape(n={"const": 1}))
+    flags = "--url", thinker.url, "--max-tokens", "30"
+    assert "The answer was cut short" in extract(*flags).stderr
+    assert extract(*flags, "--reasoning-effort", "None").exit_code == 0
+    assert column("n") == [1]
+
+
 def test_a_prompt_and_a_pydantic_model_are_used(extract):
     Path("in.jsonl").write_text('{"Amount Due": 5}\n{"Amount Due": 13}\n')
     Path("bills.py").write_text(

@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -13,6 +13,7 @@ from gramway.cli import options
 from gramway.cli.files import check_output
 from gramway.cli.options import flag
 from gramway.cli.rows import flags
+from gramway.protocol import Effort
 
 _POSITIVE = click.IntRange(1)
 _JOB = [
@@ -38,6 +39,11 @@ _JOB = [
         "The most tokens in an answer. A row that needs more fails.",
         default=1024,
         type=_POSITIVE,
+    ),
+    flag(
+        "--reasoning-effort",
+        "How hard a model that can think does so before each answer.  [default: the model's own]",
+        type=click.Choice(get_args(Effort), case_sensitive=False),
     ),
     flag(
         "--review-below",
@@ -86,6 +92,7 @@ def extract(
     detail: Detail | None,
     system: str | None,
     max_tokens: int,
+    reasoning_effort: Effort | None,
     review_below: float,
     truth: tuple[str, ...],
     sheet: str | None,
@@ -136,7 +143,8 @@ def extract(
     template = template_for(column) if column else prompt
     needs = names_in(template or "")
     table = read_table(input, needs=needs, sheet=sheet, encoding=encoding, file_column=file_column)
-    reads, extracting = Prompt(template, table), Extracting(loaded, system, max_tokens)
+    reads = Prompt(template, table)
+    extracting = Extracting(loaded, system, max_tokens, reasoning_effort)
     if not output:
         (row,) = table
         task = Task.of(row.place, *reads.reading(row), detail)

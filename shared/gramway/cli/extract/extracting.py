@@ -13,6 +13,7 @@ from gramway.client import Failure, Gramway, Result
 from gramway.client.bodies import Part, Prompt
 from gramway.errors import SetupError
 from gramway.names import full_name
+from gramway.protocol import Effort
 from gramway.tables.answer import Answer
 
 
@@ -34,10 +35,15 @@ class Extracting:
     schema: Schema
     system: str | None
     max_tokens: int
+    reasoning_effort: Effort | None
 
     def answers(self, gramway: Gramway, tasks: Iterator[Task]) -> Iterator[Answer]:
         results = gramway.extract_many(
-            map(_prompt, tasks), self.schema.given, system=self.system, max_tokens=self.max_tokens
+            map(_prompt, tasks),
+            self.schema.given,
+            system=self.system,
+            max_tokens=self.max_tokens,
+            reasoning_effort=self.reasoning_effort,
         )
         return map(self._answer, results)
 
