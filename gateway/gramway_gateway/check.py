@@ -13,9 +13,7 @@ from gramway_gateway.constraints import Constrained
 from gramway_gateway.context import HttpRequest, exchange_for
 from gramway_gateway.exchange import first_event
 
-# The least that a key's checks are allowed. The rate is enough to check a text as it is typed.
-# A worker compiles at least two constraints at once, so one check can't make others wait.
-CHECKS_A_MINUTE, CHECKS_AT_ONCE = 120, 1
+CHECKS_A_MINUTE = 120  # The least that a key is allowed: enough to check a text as it is typed.
 
 
 class CheckRequest(Constrained, kw_only=True):
@@ -71,6 +69,6 @@ def _allowance(caller: Caller) -> Caller:
     return Caller(
         owner=f"{caller.owner}:checks",
         rate=max(caller.rate, CHECKS_A_MINUTE) if caller.rate else 0,
-        concurrency=max(caller.concurrency, CHECKS_AT_ONCE),
+        concurrency=caller.concurrency,
         flex=True,
     )

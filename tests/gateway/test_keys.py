@@ -23,7 +23,7 @@ hasty rate=3\r
 narrow concurrency=1 flex\r
 typist rate=2 concurrency=1\r
 looper rate=2\r
-hog rate=2\r
+hog rate=2 concurrency=1\r
 """
 
 
@@ -85,7 +85,7 @@ def test_a_keys_checks_have_a_rate_of_their_own(holder):
     assert looper.post("say:a").is_success
 
 
-def test_a_keys_checks_take_one_compile_at_a_time(holder):
+def test_a_keys_checks_are_held_to_its_concurrency(holder):
     slow = {"properties": {f"p{n}": {"pattern": f"{n}[ab]*a[ab]{{9}}$"} for n in range(300)}}
     body, key = json.dumps({"json_schema": slow}), {"x-api-key": "hog"}
     with ExitStack() as held:  # Closing the connections ends the compile.
