@@ -35,7 +35,7 @@ def test_a_real_answer_shows_what_was_forced_and_how_sure_the_model_was(visit, r
     names, values = (shown(page, tag).all_text_contents() for tag in ("dt", "dd"))
     figures = dict(zip(names, values, strict=True))
     assert int(figures["Tokens"]) == len(forced) + len(chosen)
-    assert re.fullmatch(r"[\d.]+ m?s", figures["First text"])
+    assert re.fullmatch(r"[\d.]+ m?s", figures["First token"])
     assert page.get_by_role("rowheader").all_text_contents() == list(answer)
     values = page.locator(".confidence code").all_text_contents()
     assert list(map(json.loads, values)) == list(answer.values())

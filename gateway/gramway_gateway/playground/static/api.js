@@ -38,7 +38,7 @@ export function reason(error) {
 export async function* chunks(reply) {
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
+  for (let read; !(read = await reader.read()).done;) {
     const lines = (rest + read.value).split("\n");
     rest = lines.pop();
     for (const line of lines.filter((each) => each.startsWith("data: "))) {

@@ -68,7 +68,8 @@ export class Attachments {
     this.#show(files);
     changed(this.element);
     saveFiles(this.#name, files).then((isSaved) => {
-      if (!isSaved && files.length) say(this.#status, "The browser can't keep these for your next visit.");
+      if (!isSaved && files.length)
+        say(this.#status, "The browser can't keep these for your next visit.");
     });
   }
 

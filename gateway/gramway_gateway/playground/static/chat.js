@@ -9,12 +9,15 @@ import { remember } from "./store.js";
 const PATH = "v1/chat/completions";
 const STREAMED = [
   ["stream", "true"],
+  ["logprobs", "true"], // They say which tokens were forced.
   ["stream_options", '{"include_usage": true}'],
 ];
 // OpenAI's SDK takes these fields by name. It takes Gramway's own in `extra_body`.
-const OPENAI_FIELDS = /^(model|messages|temperature|max_tokens|reasoning_effort|tools|tool_choice|parallel_tool_calls)$/;
+const OPENAI_FIELDS =
+  /^(model|messages|temperature|max_tokens|reasoning_effort|tools|tool_choice|parallel_tool_calls)$/;
 
-export const CUT_SHORT = "Cut short, because it reached “Max tokens” or filled the model's context.";
+export const CUT_SHORT =
+  "Cut short, because it reached “Max tokens” or filled the model's context.";
 
 // Puts the settings for sampling and thinking in `place`. Returns what gives their fields.
 export function chatSettings(name, place) {
@@ -48,7 +51,14 @@ export function chatSnippets(fields, printed) {
     const extra = ["extra_body", object(all.filter((field) => !named.includes(field)))];
     const given = Object.entries(Object.fromEntries([["model", '""'], ...named, extra]));
     const method = "chat.completions.create";
-    return sdkCall({ module: "openai", client: "OpenAI", base: "v1", method, fields: given, printed });
+    return sdkCall({
+      module: "openai",
+      client: "OpenAI",
+      base: "v1",
+      method,
+      fields: given,
+      printed,
+    });
   };
   return { path: PATH, fields, program };
 }
@@ -61,7 +71,8 @@ export class Reply {
   ending; // The choice that has the finish_reason, and with it the confidence.
   usage;
   #began;
-  #firstAfter;
+  #hasBegun = false;
+  #firstChosen; // When the first token came that wasn't forced. Forced ones don't wait for the model.
 
   constructor() {
     Object.assign(this.thinking, { hidden: true, open: true });
@@ -76,10 +87,10 @@ export class Reply {
       this.usage = chunk.usage ?? this.usage;
       const [choice] = chunk.choices;
       if (!choice || choice.delta.role) continue; // The role comes while the request is queued.
-      if (this.#firstAfter === undefined) {
-        this.#firstAfter = performance.now() - this.#began;
-        onFirst();
-      }
+      if (!this.#hasBegun) onFirst();
+      this.#hasBegun = true;
+      const isChosen = choice.logprobs?.content.some(({ forced }) => !forced);
+      if (isChosen || choice.delta.reasoning_content) this.#firstChosen ??= performance.now();
       this.#think(choice.delta.reasoning_content);
       if (choice.finish_reason) this.ending = choice;
       onChoice(choice);
@@ -95,7 +106,7 @@ export class Reply {
     const spent = performance.now() - this.#began;
     const { completion_tokens: tokens, completion_tokens_details: details } = this.usage;
     return {
-      "First text": duration(this.#firstAfter),
+      "First token": this.#firstChosen ? duration(this.#firstChosen - this.#began) : "–",
       Total: duration(spent),
       Tokens: tokens,
       Forced: `${Math.round((100 * details.forced_tokens) / (tokens || 1))}%`,

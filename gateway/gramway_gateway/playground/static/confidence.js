@@ -6,6 +6,9 @@ import { steps, values } from "./json.js";
 export const DOUBTFUL = 0.8; // A value whose confidence is below this is marked.
 
 const MOST_ALTERNATIVES = 4;
+const NOTE =
+  `Doubtful means under ${100 * DOUBTFUL}%. ` +
+  "A long text scores low even when it is right, since it can be worded in many ways.";
 
 // `text` is the answer or a call's arguments. The other two are the reply's fields for it.
 export function confidenceList(text, { confidence = {}, alternatives = {} }) {
@@ -20,6 +23,7 @@ export function confidenceList(text, { confidence = {}, alternatives = {} }) {
   const head = element("thead", "", element("tr", "", ...titles));
   const table = element("table", "confidence", head, element("tbody", "", ...rows));
   table.ariaLabel = "How sure the model was of each value";
+  if (table.querySelector(".doubtful")) table.prepend(element("caption", "hint", NOTE));
   return table;
 }
 

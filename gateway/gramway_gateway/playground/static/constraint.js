@@ -96,7 +96,8 @@ export class ConstraintEditor {
       ["Unknown keywords, which are ignored", unknown],
       ["Not enforced while the model writes, but checked at the end", checked_at_end],
     ].flatMap(([what, pointers]) => (pointers.length ? `${what}: ${pointers.join(", ")}.` : []));
-    if (!caveats.length) return this.#editor.report("✓ Every finished answer will fit this.", "good");
+    if (!caveats.length)
+      return this.#editor.report("✓ Every finished answer will fit this.", "good");
     const range = places(this.text).get(unknown[0] ?? checked_at_end[0]);
     this.#editor.report(caveats.join(" "), "", range);
   }

@@ -11,7 +11,12 @@ import { BLANK, Question } from "./question.js";
 import { sdkCall } from "./snippets.js";
 
 const PATH = "v1/systemone";
-const SDK = { module: "typesafe_sdk", client: "TypeSafeClient", base: ".", options: ", timeout=120" };
+const SDK = {
+  module: "typesafe_sdk",
+  client: "TypeSafeClient",
+  base: ".",
+  options: ", timeout=120",
+};
 const UNCALIBRATED =
   "These are the model's raw probabilities. “gramway calibrate” fits them to examples of your own.";
 
@@ -67,7 +72,10 @@ export class Decide {
     const reply = await call(PATH, object(await this.#fields()), signal);
     const { answers, usage } = await reply.json();
     result.show(...asked.map((question, at) => drawn(question, answers[`q${at + 1}`])));
-    result.figures({ Total: duration(performance.now() - began), "Tokens read": usage.input_tokens });
+    result.figures({
+      Total: duration(performance.now() - began),
+      "Tokens read": usage.input_tokens,
+    });
     const sources = Object.values(answers).flatMap((answer) => answer.options ?? answer);
     return [sources.some((each) => each.temperature_source === "default") ? UNCALIBRATED : "Done."];
   }
@@ -121,11 +129,18 @@ function drawn({ type, instructions, options }, answer) {
   const shares =
     type === "yes_no"
       ? Object.entries({ Yes: answer.noul, No: 1 - answer.noul })
-      : options.map(([name], level) => [name, answer.probabilities[type === "score" ? level : name]]);
+      : options.map(([name], level) => [
+          name,
+          answer.probabilities[type === "score" ? level : name],
+        ]);
   const most = Math.max(...shares.map(([, share]) => share));
   const rows = shares.map(([name, share]) => {
     const isBest = answer.selected?.includes(name) ?? share === most;
-    const cells = [element("span", "", name), bar(share), element("span", "figure", percent(share))];
+    const cells = [
+      element("span", "", name),
+      bar(share),
+      element("span", "figure", percent(share)),
+    ];
     return element("div", isBest ? "option best" : "option", ...cells);
   });
   const note = element("p", "hint", summary(answer, shares.length));

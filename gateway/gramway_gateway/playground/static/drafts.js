@@ -5,6 +5,7 @@
 import { button, changed, element, say } from "./dom.js";
 import { load, parsed, save, shaped, shared } from "./store.js";
 
+const LONG = /^(.{40}).+/su;
 const UNSAVED = "This draft can't be saved: the browser's storage is full or turned off.";
 
 export class Drafts {
@@ -122,11 +123,14 @@ export class Drafts {
     this.#readStorage(this.#current);
     const newestFirst = [...this.#drafts].sort(([, a], [, b]) => b.number - a.number);
     const drafts = newestFirst.map(([name, { number, work }]) => {
-      const words = [...this.title(work).slice(0, 200).trim()].slice(0, 40).join("");
+      const words = this.title(work).trim().replace(LONG, "$1…");
       return new Option(`Draft ${number}${words && `: ${words}`}`, name);
     });
     const examples = Object.keys(this.examples).map((label) => new Option(label, label));
-    const groups = [group("Your drafts, kept in this browser", drafts), group("Examples", examples)];
+    const groups = [
+      group("Your drafts, kept in this browser", drafts),
+      group("Examples", examples),
+    ];
     this.#select.replaceChildren(...groups.filter((each) => each.children.length));
     this.#select.value = this.#current;
     this.#delete.hidden = this.isExample;

@@ -40,7 +40,9 @@ export class Editor {
     this.code.mark(range);
     say(this.#verdict, message, tone);
     if (!range) return;
-    const link = button(`Go to line ${lineAt(this.text, range[0])}`, () => this.code.focus(range[0]));
+    const link = button(`Go to line ${lineAt(this.text, range[0])}`, () =>
+      this.code.focus(range[0]),
+    );
     link.className = "link";
     this.#verdict.append(" ", link);
   }

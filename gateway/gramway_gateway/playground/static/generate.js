@@ -13,11 +13,6 @@ import { Sample } from "./sample.js";
 import { remember } from "./store.js";
 import { Tokens } from "./tokens.js";
 
-const WITH_TOKENS = [
-  ["logprobs", "true"],
-  ["top_logprobs", "4"],
-];
-
 const firstExample = (kind) => Object.entries(CONSTRAINTS).find(([, each]) => each.kind === kind);
 
 // A draft has a constraint of every kind, so that switching kinds loses nothing.
@@ -75,12 +70,13 @@ export class Generate {
   async run(signal, result) {
     const [reply, tokens] = [new Reply(), new Tokens()];
     let text = "";
-    const onFirst = () => result.show(stamp("legend"), reply.thinking, tokens.element, tokens.about);
+    const onFirst = () =>
+      result.show(stamp("legend"), reply.thinking, tokens.element, tokens.about);
     const onChoice = ({ delta, logprobs }) => {
       text += delta.content ?? "";
       for (const entry of logprobs?.content ?? []) tokens.add(entry);
     };
-    const fields = [...(await this.#fields()), ...WITH_TOKENS];
+    const fields = [...(await this.#fields()), ["top_logprobs", "4"]];
     await reply.read(fields, { signal, result, onFirst, onChoice });
     result.below(confidenceList(text, reply.ending));
     result.figures(reply.figures());

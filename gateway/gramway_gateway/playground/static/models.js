@@ -8,7 +8,7 @@ const select = find("#model");
 const seen = new Map(); // By name, a worker of each model that was served since the page loaded.
 let workers = [];
 let need = "chat";
-let wanted = load("model", "");
+let wanted = load("model", ""); // The last one that the user picked.
 
 select.addEventListener("input", () => save("model", (wanted = select.value)));
 
@@ -24,7 +24,7 @@ export const isTextOnly = () =>
 // `kind` is a kind of request, such as "chat".
 export function needModelFor(kind) {
   need = kind;
-  list();
+  list({ isNewTab: true });
 }
 
 export function noteWorkers(latest) {
@@ -34,7 +34,7 @@ export function noteWorkers(latest) {
 }
 
 // The chosen model stays when its workers go, so that no request goes to another one unasked.
-function list() {
+function list({ isNewTab = false } = {}) {
   const before = select.value;
   const names = [...seen.keys()]
     .filter((name) => seen.get(name).kinds.includes(need) && (isServed(name) || name === before))
@@ -44,7 +44,7 @@ function list() {
     select.replaceChildren(...names.map((name) => new Option(name, name)));
     select.value = [before, ...names].find((name) => names.includes(name)) ?? "";
   }
-  if (!before && names.includes(wanted)) select.value = wanted;
+  if ((isNewTab || !before) && names.includes(wanted)) select.value = wanted;
   select.disabled = !names.length;
   if (select.value !== before) select.dispatchEvent(new Event("change"));
 }

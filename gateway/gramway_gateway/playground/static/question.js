@@ -9,7 +9,12 @@ const CHOICES = "One option on each line. To describe one, write “name: descri
 const TYPES = {
   choice: { type: "choice", noun: "option", fewest: 1, hint: CHOICES },
   several: { type: "choice", noun: "option", fewest: 1, hint: CHOICES },
-  score: { type: "score", noun: "level", fewest: 2, hint: "One level on each line, the lowest first." },
+  score: {
+    type: "score",
+    noun: "level",
+    fewest: 2,
+    hint: "One level on each line, the lowest first.",
+  },
   yes_no: { type: "noul" },
 };
 
@@ -48,7 +53,10 @@ export class Question {
     if (!noun) return undefined;
     const names = this.options.map(([name]) => name);
     if (names.length < fewest) {
-      return ["options", `Give at least ${fewest === 1 ? "one option" : "two levels"}, one on each line.`];
+      return [
+        "options",
+        `Give at least ${fewest === 1 ? "one option" : "two levels"}, one on each line.`,
+      ];
     }
     const plain = names.map((name) => name.toLowerCase());
     const repeated = names.find((_, at) => plain.indexOf(plain[at]) < at);

@@ -26,7 +26,10 @@ export class Sample {
     if (!result) return say(this.verdict, "");
     if (!result.accepted) return this.#showStop(result.stopped_at, kind);
     if (!reply.checked_at_end.length) return say(this.verdict, "✓ The sample fits.", "good");
-    say(this.verdict, `It fits, but ${reply.checked_at_end.join(", ")} can't be tried on a sample.`);
+    say(
+      this.verdict,
+      `It fits, but ${reply.checked_at_end.join(", ")} can't be tried on a sample.`,
+    );
   }
 
   #showStop(characters, kind) {

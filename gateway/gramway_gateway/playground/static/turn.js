@@ -49,7 +49,13 @@ export class Turn {
     this.element.append(submit);
     this.element.onsubmit = (event) => {
       event.preventDefault();
-      send(this.#calls.map(({ id }, at) => ({ role: "tool", tool_call_id: id, content: fields[at].value })));
+      send(
+        this.#calls.map(({ id }, at) => ({
+          role: "tool",
+          tool_call_id: id,
+          content: fields[at].value,
+        })),
+      );
     };
   }
 

@@ -56,18 +56,21 @@ export class View {
     this.result.begin();
     try {
       this.result.end(...(await work(signal, this.result)));
+      if (this.#edited) this.result.outdate();
     } catch (error) {
       if (signal.aborted) this.result.end("Stopped.");
-      else this.result.end(this.#explain(error), "error");
+      else this.#fail(error);
     }
     this.#running = undefined;
     this.#showBusy(false);
-    if (this.#edited && !signal.aborted) this.result.outdate();
   }
 
-  #explain(error) {
-    if (this.#edited || !(error instanceof Refusal)) return reason(error);
-    return this.task.blame?.(error) || this.task.attachments?.blame(error) || reason(error);
+  #fail(error) {
+    const { task, result } = this;
+    const mayBlame = error instanceof Refusal && !this.#edited;
+    const better = mayBlame && (task.blame?.(error) || task.attachments?.blame(error));
+    result.end(better || reason(error), "error");
+    if (this.#edited && error.param) result.outdate(); // The edit may have mended that field.
   }
 
   #showBusy(busy) {
