@@ -20,6 +20,7 @@ from tests.support.browsing import (
     verdict,
 )
 from tests.support.editor import marked, text_of, write
+from tests.support.processes import ROOT
 
 
 def test_a_real_answer_shows_what_was_forced_and_how_sure_the_model_was(visit, real):
@@ -40,6 +41,10 @@ def test_a_real_answer_shows_what_was_forced_and_how_sure_the_model_was(visit, r
     values = page.locator(".confidence code").all_text_contents()
     assert list(map(json.loads, values)) == list(answer.values())
     assert sent[0]["schema_in_prompt"] is True
+
+    shown(page, "[type=file]").set_input_files(ROOT / "examples/receipt.png")
+    expect(shown(page, ".attachments")).to_contain_text("This model reads only text")
+    assert "can't see “receipt.png”" in run(page)
 
 
 def test_each_value_has_the_confidence_and_alternatives_that_the_api_gives(visit, scripted):

@@ -5,38 +5,42 @@ export const CONSTRAINTS = {
   "Support ticket (JSON Schema)": {
     kind: "json_schema",
     prompt:
-      "Write this ticket as JSON.\n" +
-      "From Ada Okafor: my billing is wrong. I was charged twice for order A-4471. " +
+      "Hello, my name is Ada Okafor. My billing is wrong: I was charged twice for order A-4471. " +
       "Please refund $59.90.",
     json_schema: `{
   "type": "object",
   "properties": {
-    "customer": {"type": "string", "maxLength": 40},
+    "customer_name": {"type": "string", "maxLength": 40},
     "order_id": {"type": "string", "pattern": "^[A-Z]-[0-9]{4}$"},
     "topic": {"enum": ["billing", "shipping", "technical"]},
     "wants_refund": {"type": "boolean"},
     "amount": {"type": "number", "minimum": 0},
-    "summary": {"type": "string", "maxLength": 120}
+    "urgency": {"enum": ["low", "normal", "high"]}
   },
-  "required": ["customer", "order_id", "topic",
-               "wants_refund", "amount", "summary"]
+  "required": ["customer_name", "order_id", "topic",
+               "wants_refund", "amount", "urgency"]
 }`,
   },
   "Shopping list (JSON Schema)": {
     kind: "json_schema",
     prompt: "Write this as JSON: we need 6 eggs, 2 lemons and 3 onions.",
     json_schema: `{
-  "type": "array",
-  "minItems": 1,
-  "maxItems": 5,
-  "items": {
-    "type": "object",
-    "properties": {
-      "item": {"type": "string", "maxLength": 20},
-      "quantity": {"type": "integer", "minimum": 1, "maximum": 99}
-    },
-    "required": ["item", "quantity"]
-  }
+  "type": "object",
+  "properties": {
+    "items": {
+      "type": "array",
+      "maxItems": 5,
+      "items": {
+        "type": "object",
+        "properties": {
+          "name": {"type": "string", "maxLength": 20},
+          "quantity": {"type": "integer", "minimum": 1, "maximum": 99}
+        },
+        "required": ["name", "quantity"]
+      }
+    }
+  },
+  "required": ["items"]
 }`,
   },
   "Calendar event (JSON Schema)": {
@@ -118,7 +122,7 @@ export const DECISIONS = {
         instructions: "Which team should handle this?",
         options: "billing\ntechnical\nother",
       },
-      { type: "yes_no", instructions: "Does the customer ask for a refund?" },
+      { type: "yes_no", instructions: "Is this about a late delivery?" },
       { type: "score", instructions: "How urgent is it?", options: "Routine\nSoon\nUrgent" },
     ],
   },
@@ -129,16 +133,6 @@ export const DECISIONS = {
         type: "choice",
         instructions: "What is this headline about?",
         options: "business\nscience\nsport",
-      },
-    ],
-  },
-  "Topics of a review": {
-    state: "The parcel came a week late, and it cost too much.",
-    questions: [
-      {
-        type: "several",
-        instructions: "What does the customer complain about?",
-        options: "delivery\nprice\nquality",
       },
     ],
   },
