@@ -44,7 +44,8 @@ def test_work_is_still_there_after_a_reload_and_after_the_api_reference(visit, s
     box(page, "Options").fill("mine\nyours")
 
     def there_and_back():
-        page.goto(f"{scripted.url}/docs/openapi.json")
+        page.get_by_role("link", name="API reference").click()
+        page.wait_for_url("**/docs")
         page.go_back()
 
     for leave in (page.reload, there_and_back):

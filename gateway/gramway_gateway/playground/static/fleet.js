@@ -33,7 +33,9 @@ async function refresh() {
     return reason(error);
   }
   noteWorkers(fleet.workers);
-  find("#models").replaceChildren(...Object.keys(fleet.waiting).map((name) => model(name, fleet)));
+  const models = element("div", "", ...Object.keys(fleet.waiting).map((name) => model(name, fleet)));
+  // Drawing the same again would undo the user's selection of a name.
+  if (models.textContent !== find("#models").textContent) find("#models").replaceChildren(models);
   const chosen = chosenModel();
   if (chosen) return isServed(chosen) ? "" : `No worker is serving ${chosen} at the moment.`;
   if (fleet.workers.length) return "None of the models that are served can be used on this tab.";
