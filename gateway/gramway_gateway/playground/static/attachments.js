@@ -36,6 +36,7 @@ export class Attachments {
   }
 
   add(files) {
+    changed(this.element); // Now, since a run that begins before they are read includes them.
     this.#ready = this.#ready.then(async () => {
       const read = await Promise.all(files.map(readable));
       this.#keep([...this.#files, ...read.filter((each) => each instanceof File)]);
@@ -66,7 +67,6 @@ export class Attachments {
 
   #keep(files) {
     this.#show(files);
-    changed(this.element);
     saveFiles(this.#name, files).then((isSaved) => {
       if (!isSaved && files.length)
         say(this.#status, "The browser can't keep these for your next visit.");
@@ -88,6 +88,7 @@ export class Attachments {
       : Object.assign(element("img", "preview"), { src: URL.createObjectURL(file), alt: "" });
     const remove = button("✕", () => {
       this.#keep(this.#files.filter((each) => each !== file));
+      changed(this.element);
       find("button", this.element).focus();
     });
     remove.ariaLabel = `Remove ${file.name}`;

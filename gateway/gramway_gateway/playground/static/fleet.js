@@ -33,7 +33,11 @@ async function refresh() {
     return reason(error);
   }
   noteWorkers(fleet.workers);
-  const models = element("div", "", ...Object.keys(fleet.waiting).map((name) => model(name, fleet)));
+  const models = element(
+    "div",
+    "",
+    ...Object.keys(fleet.waiting).map((name) => model(name, fleet)),
+  );
   // Drawing the same again would undo the user's selection of a name.
   if (models.textContent !== find("#models").textContent) find("#models").replaceChildren(models);
   const chosen = chosenModel();
