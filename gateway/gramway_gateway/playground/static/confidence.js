@@ -28,7 +28,8 @@ export function confidenceList(text, { confidence = {}, alternatives = {} }) {
 }
 
 function row(pointer, value, confidence, alternatives) {
-  const name = element("th", "", pointer ? steps(pointer).join(".") : "Whole answer");
+  const words = (pointer ? steps(pointer).join(".") : "Whole answer").split(/(?<=[._])/);
+  const name = element("th", "", ...words.flatMap((word) => [word, element("wbr", "")]));
   name.scope = "row";
   const others = Object.entries(alternatives)
     .sort(([, a], [, b]) => b - a)
