@@ -42,6 +42,7 @@ import json
 import re
 import tomllib
 from itertools import zip_longest
+from pathlib import Path
 
 import click
 import pytest
@@ -160,6 +161,12 @@ def test_every_setting_and_error_code_is_documented():
     flags = {p.opts[0] for name in ("up", "gateway", "worker") for p in main.commands[name].params}
     assert [flag for flag in flags if f"`{flag}`" not in flags_page] == []
     assert [code for code in Code if f"`{code}`" not in errors_page] == []
+
+
+def test_the_index_lists_every_page():
+    index = (ROOT / "docs/README.md").read_text()
+    pages = [page.relative_to(ROOT / "docs") for page in ROOT.glob("docs/**/*.md")]
+    assert [page for page in pages if f"]({page})" not in index] == [Path("README.md")]
 
 
 @each_page()
