@@ -37,6 +37,7 @@ def test_a_real_answer_shows_what_was_forced_and_how_sure_the_model_was(visit, r
     figures = dict(zip(names, values, strict=True))
     assert int(figures["Tokens"]) == len(forced) + len(chosen)
     assert re.fullmatch(r"[\d.]+ m?s", figures["First token"])
+    assert re.fullmatch(r"\d+ of [1-9]\d+", figures["Prompt tokens cached"])
     assert page.get_by_role("rowheader").all_text_contents() == list(answer)
     values = page.locator(".confidence code").all_text_contents()
     assert list(map(json.loads, values)) == list(answer.values())
@@ -78,6 +79,25 @@ def test_a_tokens_probability_is_reached_by_keyboard_and_by_touch(visit, scripte
     expect(about).to_contain_text('"=" was forced')
 
 
+def test_the_figures_have_the_apis_counts_of_cached_and_speculated_tokens(visit, scripted):
+    def speculate(route):
+        """Unless it is told to, a worker speculates only when its timings say that this pays."""
+        route.continue_(post_data=route.request.post_data_json | {"speculation": "lookup"})
+
+    ask(page := visit(scripted), "say:" + "one two " * 8, "Regex", ".*")
+    page.route("**/chat/completions", speculate)
+    run(page)
+    with page.expect_response("**/chat/completions") as caught:
+        run(page)
+    usage = json.loads(caught.value.text().split("data: ")[-2])["usage"]
+    prompt, answer = usage["prompt_tokens_details"], usage["completion_tokens_details"]
+    assert prompt["cached_tokens"] > 0 < answer["drafted_tokens"]
+    assert shown(page, "dd").all_text_contents()[-2:] == [
+        f"{prompt['cached_tokens']} of {usage['prompt_tokens']}",
+        f"{answer['accepted_tokens']} of {answer['drafted_tokens']}",
+    ]
+
+
 def test_every_example_compiles(visit, scripted):
     examples = (page := visit(scripted)).get_by_role("combobox", name="Start from")
     texts = set()
@@ -94,6 +114,8 @@ def test_a_list_of_choices_is_a_fourth_kind(visit, scripted):
     assert run(page).startswith("✓ Valid")
     assert sent[0]["choice"] == ["a", page.text_content(".answer")] == ["a", 'it\'s "b"']
     expect(page.locator(".confidence tbody")).to_contain_text('Whole answerit\'s "b"100.0%')
+    write(editor(page), "a, b")
+    expect(verdict(page)).to_contain_text("There is only one choice")
 
 
 def test_a_sample_shows_the_place_where_it_stops_fitting(visit, scripted):
@@ -101,7 +123,7 @@ def test_a_sample_shows_the_place_where_it_stops_fitting(visit, scripted):
     page.get_by_text("Try a sample").click()
     schema = '{"additionalProperties": {"type": "integer"}}'
     for kind, constraint, sample, said, wrong in [
-        ("Regex", "🐢+[a-c]+", "🐢🐢ab", "✓ The sample fits", []),
+        ("Regex", "🐢+[a-c]+\n", "🐢🐢ab", "✓ The sample fits", []),
         ("Regex", "🐢+[a-c]+", "🐢🐢a🐇b", "line 1, column 4", ["🐇"]),
         ("Grammar", 'root ::= "a\\nb"', "a\n", "ends too soon", []),
         ("Choices", "yes\nno", "yet", "line 1, column 3", ["t"]),

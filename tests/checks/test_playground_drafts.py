@@ -1,10 +1,25 @@
 """The playground never loses the user's work."""
 
+import json
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.attachments import picture
-from tests.support.browsing import ask, box, button, editor, pick, run, settings, shown
+from tests.support.browsing import (
+    ask,
+    box,
+    button,
+    editor,
+    finished,
+    outcome,
+    pick,
+    requests_to,
+    run,
+    settings,
+    shown,
+)
+from tests.support.calling import BOTH, FLAT
 from tests.support.editor import text_of, write
 
 FILL_STORAGE = """
@@ -61,6 +76,41 @@ def test_work_is_still_there_after_a_reload_and_after_the_api_reference(visit, s
         expect(shown(page, "[name=temperature]")).to_have_value("0.5")
         expect(button(page, "Remove red.png")).to_be_visible()
         pick(page, "Decide")
+
+
+def test_each_tabs_last_result_is_still_there_and_a_conversation_goes_on(visit, scripted):
+    def result():
+        return shown(page, ".output, .below, .figures").all_text_contents()
+
+    ask(page := visit(scripted), "hi", "Regex", "[xy]é")
+    pick(page, "Tools")
+    box(page, "Prompt").fill(BOTH)
+    write(editor(page), json.dumps(FLAT))
+    results = {}
+    for tab in ("Tools", "Decide", "Table", "Generate"):
+        pick(page, tab)
+        run(page)
+        if tab == "Tools":
+            box(page, "Result of lock").fill("say:Locked")
+            page.keyboard.press("Control+Enter")
+            assert "in words" in finished(page)
+        results[tab] = result()
+    page.evaluate("import('./playground/database.js').then((db) => db.recall('after the writes'))")
+    page.reload()
+    for tab, before in results.items():
+        pick(page, tab)
+        expect(outcome(page)).to_contain_text("From your last run.")
+        assert result() == before
+    page.locator(".answer .chosen").first.tap()
+    expect(page.locator(".about-token")).to_contain_text("Also possible")
+
+    pick(page, "Tools")
+    expect(box(page, "Result of lock")).to_have_value("say:Locked")
+    sent = requests_to(page, "/chat/completions")
+    box(page, "Result of lock").fill("say:Again")
+    button(page, "Send the result").click()
+    expect(page.locator(".turn .words")).to_have_text(["", "Again"])
+    assert [message["role"] for message in sent[0]["messages"]] == ["user", "assistant", "tool"]
 
 
 def test_own_work_can_be_had_back_after_trying_examples_and_kinds(visit, scripted):
@@ -120,6 +170,8 @@ def test_damaged_storage_does_not_break_the_page(visit, scripted):
     odd = '{"number": 1, "work": {"kind": "toString", "prompt": 1, "questions": [{"type": "x"}]}}'
     damage = """([text, part]) => [localStorage, sessionStorage].forEach((area) =>
       Object.keys(area).filter((key) => key.includes(part)).forEach((key) => area[key] = text))"""
+    spoil = "import('./playground/database.js').then((db) => db.keep('generate.result', 1))"
+    assert page.evaluate(spoil)
     for text, part in ((odd, ".draft."), ('{"cut', ".draft."), ("null", ""), ('"constructor"', "")):
         page.evaluate(damage, [text, part])
         page.reload()

@@ -180,15 +180,19 @@ def test_an_answer_outlives_its_worker_and_stays_in_view_when_none_is_left(visit
     second.kill()
     assert "No worker" in finished(page)
     assert re.fullmatch("[a-z]+", page.text_content(".answer"))
+    expect(page.locator("#notice")).to_contain_text("No worker")
+    fleet.worker()
+    expect(outcome(page)).to_contain_text("the server is back")
     stack.process.kill()
     expect(page.locator("#notice")).to_contain_text("can't be reached")
+    assert "can't be reached" in run(page)
 
 
 @pytest.mark.parametrize("width", [320, 900])
 def test_nothing_overflows_the_window(visit, scripted, width):
     page = visit(scripted, width)
     expect(page.locator(".worker")).to_be_visible()
-    for tab in ("Generate", "Tools", "Decide"):
+    for tab in ("Generate", "Tools", "Decide", "Table"):
         pick(page, tab)
         run(page)
         expect(shown(page, ".output > *").last).to_be_attached()

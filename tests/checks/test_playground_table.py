@@ -50,9 +50,7 @@ def test_a_file_gives_the_table_that_the_command_gives(visit, scripted, tmp_path
     given = as_csv(*texts, "", "Größe; schöne\nGrüße", "x" * 5000, delimiter=";")
     (tmp_path / "in.csv").write_bytes(given.encode("cp1252"))
     (tmp_path / "schema.json").write_text(schema)
-    command = (
-        f"extract in.csv --schema schema.json --column text --output out.csv --url {scripted.url}"
-    )
+    command = "extract in.csv --schema schema.json --column text --output out.csv"
     CliRunner().invoke(main, f"{command} --url {scripted.url}")
 
     page = table_tab(visit(scripted), schema=schema)
@@ -132,8 +130,9 @@ def test_a_dropped_file_can_be_undone_and_its_faults_are_named(visit, scripted):
     expect(verdict).to_contain_text(f"Only the first {MAX_ROWS} rows are read")
     expect(shown(page, ".csv .hint")).to_contain_text(f"up to {MAX_ROWS} rows")
     expect(shown(page, ".csv select")).to_have_value("text")
-    field(page, "CSV").locator("textarea").press("ControlOrMeta+z")
+    button(page, "Undo").tap()
     assert text_of(field(page, "CSV")) == mine
+    expect(button(page, "Undo")).to_be_hidden()
 
 
 def test_the_example_is_sound_and_rows_wait_for_a_keys_limit(visit, fleet):

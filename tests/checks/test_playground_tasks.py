@@ -99,6 +99,12 @@ def test_a_faulty_question_is_marked_in_the_pages_words(visit, scripted):
     assert run(page) == "Add at least one question."
 
 
+def test_a_double_click_removes_one_question_and_not_the_next_too(visit, scripted):
+    pick(page := visit(scripted), "Decide")
+    button(page, "Remove question 1").dblclick()
+    expect(page.locator(".question")).to_have_count(2)
+
+
 def test_calls_are_shown_and_their_results_go_back_to_the_model(visit, thinker):
     pick(page := visit(thinker), "Tools")
     box(page, "Prompt").fill(BOTH.replace(":", ":<think>Both.</think>\n\n", 1))
@@ -164,6 +170,8 @@ def test_a_file_that_cannot_be_used_is_named(visit, scripted):
         pick(page, tab)
         give(page.locator("h1"), "drop", "notes.png", b"Only text")
         expect(shown(page, ".attachments")).to_contain_text("“notes.png” is not a PNG")
+        give(page.locator("h1"), "drop", "rows.CSV", b"a,b")
+        expect(shown(page, ".attachments")).to_contain_text("Open “rows.CSV” on the Table tab")
         give(page.locator("h1"), "drop", "whole.png", picture())
         give(page.locator("h1"), "drop", "$&cut.png", picture()[:60])
         assert run(page).startswith("“$&cut.png” is a damaged PNG")

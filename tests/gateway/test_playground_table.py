@@ -1,10 +1,12 @@
 """The routes behind the playground's Table tab. tests/checks has the tab itself."""
 
 import json
+from itertools import cycle, islice
 
 import pytest
 
 from gramway.cli.extract import extract
+from gramway_gateway.allowance import LEAST_RATE
 from gramway_gateway.playground.table import MAX_BYTES, MAX_COLUMNS, MAX_ROWS, REVIEW_BELOW
 
 CSV = 'id;text\r\n1;"Grüße aus Köln;\r\nschöne Straße"\r\n\r\n2;Größe, Maß\r\n'
@@ -37,9 +39,13 @@ def test_a_csv_is_read_as_excel_saves_it(scripted, encoding):
         ('"message"\n"Hi, Tom"\n', ["message"], ["Hi, Tom"]),
         ("a\tb\nHi, Tom\t2\n", ["a", "b"], ["Hi, Tom", "2"]),
         ("Orders\n\na,b\n1,2\n3,4\n", ["a", "b"], ["1", "2"]),
+        ("Orders,,\na,b,c\n1,2,3\n", ["a", "b", "c"], ["1", "2", "3"]),
+        ("sep=;\na;b\nHi, Tom;2\n", ["a", "b"], ["Hi, Tom", "2"]),
+        ("Price, net;b\n1,5;2\n3;4\n", ["Price, net", "b"], ["1,5", "2"]),
+        ("a,a,\n1,2,\n", ["a", "a (B)"], ["1", "2"]),
     ],
 )
-def test_cells_pasted_from_a_spreadsheet_keep_their_commas(scripted, text, columns, first):
+def test_the_header_and_the_separator_are_found(scripted, text, columns, first):
     table = read(scripted, text.encode())
     assert (table["columns"], table["rows"][0]) == (columns, first)
 
@@ -58,6 +64,9 @@ def test_rows_past_the_limit_are_left_to_the_command(scripted):
         (b"a,b\n", "no rows"),
         (b'a,b\n1,2\n3,"4\n', "line 3: a cell starts with a quote"),
         (b"PK\x03\x04\0\0", "workbook"),
+        (b"id,text\n1,Hi, Tom\n2,Hi, Ann\n", "line 2: 'Tom' is in column C"),
+        (b'[\n  {"a": 1}\n]', "This is JSON"),
+        (("a\n" + "Größe ä\n" * 25_000).encode("cp1252"), "As UTF-8, the CSV is over"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "not text"),
         (b"a" * (MAX_BYTES + 1), "over 250 kB"),
         (",".join(map(str, range(40_000))).encode(), f"over {MAX_COLUMNS} columns"),
@@ -95,6 +104,16 @@ def test_what_cannot_be_laid_out_is_the_callers_fault(scripted, schema, row, par
 
 def test_a_value_is_doubtful_where_the_command_would_say_so():
     assert next(p.default for p in extract.params if p.name == "review_below") == REVIEW_BELOW
+
+
+def test_the_routes_share_a_limit_that_is_apart_from_the_keys_rate(fleet):
+    stack, _ = fleet.gateway("--key-rate", "1"), fleet.worker()
+    calls = cycle([lambda: read(stack, b"a\n1\n"), lambda: lay_out(stack, {})])
+    replies = (call() for call in islice(calls, 10 * LEAST_RATE))
+    allowed, error = next((n, each["error"]) for n, each in enumerate(replies) if "error" in each)
+    assert allowed >= LEAST_RATE
+    assert f"key's tables are limited to {LEAST_RATE} a minute" in error["message"]
+    assert stack.post("say:a").is_success
 
 
 def test_the_routes_need_a_key(fleet):

@@ -116,7 +116,7 @@ class ChatRequest(Generating, kw_only=True):
         if self.top_logprobs and not self.logprobs:
             raise invalid("top_logprobs", "needs logprobs: true")
         if self.stream and any(tool.type == "custom" for _, tool in self.members()):
-            message = "A chunk has no form for a custom tool. Don't stream, or use /v1/responses."
+            message = "This API can't stream a custom tool. Don't stream, or use /v1/responses."
             raise GramwayError(Code.UNSUPPORTED_FIELD, message, "tools")
         turns = (message.turn(f"messages[{i}]") for i, message in enumerate(self.messages))
         limit = "max_tokens" if self.max_completion_tokens is None else "max_completion_tokens"

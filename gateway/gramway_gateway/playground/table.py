@@ -8,6 +8,8 @@ import asyncio
 import io
 import json
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,7 +25,8 @@ from gramway.tables.layout import Layout
 from gramway.tables.source import Source, Text, guess_encoding
 from gramway.tables.writing import write_csv
 from gramway_gateway import wire
-from gramway_gateway.context import HttpRequest
+from gramway_gateway.allowance import counted_apart
+from gramway_gateway.context import Gateway, HttpRequest
 
 # static/csv.js states the first two to the user.
 MAX_ROWS, MAX_BYTES, MAX_COLUMNS = 100, 250_000, 100
@@ -31,8 +34,7 @@ REVIEW_BELOW = 0.8  # The default of `gramway extract --review-below`.
 
 _USE_EXTRACT = "The command `gramway extract` has no such limit."
 _WORKBOOK_SIGNATURES = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-# A first line with no separator, and no blank line after it.
-_LONE_HEADER = re.compile(r'\s*"?([^,;\t|"\n]+)"?\n *\S')
+_JSON_START = re.compile(r'\s*\[?\s*\{\s*"')
 
 
 class Input(Struct):
@@ -71,24 +73,34 @@ class Output(Struct):
 @post("/playground/table/read", status_code=200)
 async def read(request: HttpRequest) -> Input:
     """The body is a CSV file, in any encoding."""
-    content = await request.body()
-    if len(content) > MAX_BYTES:
-        raise _too_large(f"The CSV is over {MAX_BYTES // 1000} kB.", "csv")
-    try:
-        return await asyncio.to_thread(_read, content)
-    except SetupError as error:
-        raise GramwayError(Code.INVALID_REQUEST, str(error), "csv") from None
+    async with _admitted(request):
+        content = await request.body()
+        if len(content) > MAX_BYTES:
+            raise _too_large(f"The CSV is over {MAX_BYTES // 1000} kB.", "csv")
+        try:
+            return await asyncio.to_thread(_read, content)
+        except SetupError as error:
+            raise GramwayError(Code.INVALID_REQUEST, str(error), "csv") from None
 
 
 @post("/playground/table/layout", status_code=200)
 async def lay_out(request: HttpRequest) -> Output:
-    body, _ = await wire.read(request, LayoutRequest)
-    if len(body.schema) > MAX_BYTES:
-        raise _too_large(f"The schema is over {MAX_BYTES // 1000} kB.", "json_schema")
-    return await asyncio.to_thread(_lay_out, body)
+    async with _admitted(request):
+        body, _ = await wire.read(request, LayoutRequest)
+        if len(body.schema) > MAX_BYTES:
+            raise _too_large(f"The schema is over {MAX_BYTES // 1000} kB.", "json_schema")
+        return await asyncio.to_thread(_lay_out, body)
 
 
 ROUTES = read, lay_out
+
+
+@asynccontextmanager
+async def _admitted(request: HttpRequest) -> AsyncIterator[None]:
+    gateway = Gateway.of(request)
+    with counted_apart(gateway.caller, "tables") as caller:
+        async with gateway.client.admit(caller):
+            yield
 
 
 def _read(content: bytes) -> Input:
@@ -99,9 +111,11 @@ def _read(content: bytes) -> Input:
     source = Source(Path("The CSV"), content)
     lines = Text(source, encoding := guess_encoding(source))
     text = "".join(lines)
-    # In one column that was pasted from a spreadsheet, the commas are part of the text.
-    lone = _LONE_HEADER.match(text)
-    table = read_delimited(lines, needs=[lone[1]] if lone else [])
+    if _JSON_START.match(text):
+        raise SetupError("This is JSON. Save it as CSV, or use `gramway extract`.")
+    if len(text.encode()) > MAX_BYTES:  # The page sends this text from now on.
+        raise _too_large(f"As UTF-8, the CSV is over {MAX_BYTES // 1000} kB.", "csv")
+    table = read_delimited(lines, needs=_first_name(text))
     if len(table.columns) > MAX_COLUMNS:
         raise _too_large(f"The CSV has over {MAX_COLUMNS} columns.", "csv")
     rows = [list(row.cells.values()) for row in islice(table, MAX_ROWS + 1)]
@@ -114,6 +128,22 @@ def _read(content: bytes) -> Input:
     if len(rows) > MAX_ROWS:
         notes.append(f"Only the first {MAX_ROWS} rows are read. {_USE_EXTRACT}")
     return Input(text, table.columns, rows[:MAX_ROWS], notes)
+
+
+def _first_name(text: str) -> list[str]:
+    """The first column's name, if the first line looks like the header.
+
+    The reader needs that hint when texts have commas and no quotes. It would take such a row for
+    the header, since it has more cells, and the real header for a title.
+    """
+    from gramway.tables.delimited import SEPARATORS
+
+    first, _, rest = text.lstrip().partition("\n")
+    names = [name.strip(' "') for name in re.split(f"[{SEPARATORS}]", first)]
+    # A title has a blank line after it, or only empty cells beside it.
+    is_title = not rest.partition("\n")[0].strip() or (len(names) > 1 and not any(names[1:]))
+    is_unclear = len(set(first) & set(SEPARATORS)) > 1 or names.count(names[0]) > 1
+    return [] if is_title or is_unclear or not names[0] else names[:1]
 
 
 def _lay_out(body: LayoutRequest) -> Output:

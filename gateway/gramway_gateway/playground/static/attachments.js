@@ -1,7 +1,7 @@
 // The images and PDFs that go with a request.
 
+import { keep, recall } from "./database.js";
 import { button, changed, element, find, say, stamp } from "./dom.js";
-import { loadFiles, saveFiles } from "./files.js";
 import { isTextOnly } from "./models.js";
 import { remember } from "./store.js";
 
@@ -24,7 +24,7 @@ export class Attachments {
   #small = find("[type=checkbox]", this.element);
 
   constructor(name) {
-    this.#name = name;
+    this.#name = `${name}.files`;
     const picker = find("[type=file]", this.element);
     find("button", this.element).onclick = () => picker.click();
     picker.onchange = () => {
@@ -32,7 +32,7 @@ export class Attachments {
       picker.value = ""; // So that the same file can be picked again.
     };
     remember(`${name}.small`, this.#small);
-    this.#ready = loadFiles(name).then((files) => this.#show(files));
+    this.#ready = recall(this.#name).then((files = []) => this.#show(files));
   }
 
   add(files) {
@@ -67,7 +67,7 @@ export class Attachments {
 
   #keep(files) {
     this.#show(files);
-    saveFiles(this.#name, files).then((isSaved) => {
+    keep(this.#name, files).then((isSaved) => {
       if (!isSaved && files.length)
         say(this.#status, "The browser can't keep these for your next visit.");
     });
@@ -130,6 +130,7 @@ async function readable(file) {
   if (!bytes) return `“${file.name}” can't be read. Is it a folder?`;
   const head = String.fromCharCode(...new Uint8Array(bytes.slice(0, 1024)));
   const type = Object.keys(SIGNATURES).find((each) => SIGNATURES[each].test(head));
+  if (!type && /\.[ct]sv$/i.test(file.name)) return `Open “${file.name}” on the Table tab.`;
   if (!type) return `“${file.name}” is not a PNG, JPEG, WebP or PDF file.`;
   return new File([bytes], file.name, { type });
 }

@@ -1,6 +1,6 @@
 // A constraint's editor. It has the gateway check the constraint whenever the user pauses.
 
-import { call, reason } from "./api.js";
+import { askPatiently, reason } from "./api.js";
 import { lines } from "./dom.js";
 import { Editor } from "./editor.js";
 import { isJson, object, places, quote } from "./json.js";
@@ -8,7 +8,6 @@ import { modelField } from "./models.js";
 import { locate } from "./places.js";
 
 const PAUSE = 350; // Milliseconds after the last key.
-const RETRY = 1000;
 
 // By its field in a request, each kind's language in the editor, and how its text becomes JSON.
 export const KINDS = {
@@ -19,7 +18,8 @@ export const KINDS = {
   },
   // An empty grammar would mean no constraint at all.
   grammar: { language: "grammar", json: (text) => quote(text || " ") },
-  regex: { language: "regex", json: quote },
+  // A pasted line brings its line break, which the answer would then need too.
+  regex: { language: "regex", json: (text) => quote(text.replace(/\n+$/, "")) },
   choice: { language: "text", json: (text) => `[${lines(text).map(quote).join(", ")}]` },
 };
 
@@ -43,10 +43,6 @@ export class ConstraintEditor {
     return this.#editor.text;
   }
 
-  set text(text) {
-    this.load(text, this.kind);
-  }
-
   load(text, kind) {
     this.kind = kind;
     this.#editor.load(text, KINDS[kind].language);
@@ -58,11 +54,11 @@ export class ConstraintEditor {
     return [this.kind, KINDS[this.kind].json(this.text)];
   }
 
-  recheck(pause = PAUSE) {
+  recheck() {
     clearTimeout(this.#timer);
     this.#checking?.abort();
     this.#sample?.show();
-    this.#timer = setTimeout(() => this.#check(), pause);
+    this.#timer = setTimeout(() => this.#check(), PAUSE);
   }
 
   // If the error is about this constraint, marks its place and gives its message.
@@ -80,14 +76,12 @@ export class ConstraintEditor {
     const samples = ["samples", quote(this.#sample?.sent(this.kind) ?? [])];
     try {
       const body = object([...modelField(), this.field(), samples]);
-      const reply = await (await call("v1/constraints/check", body, signal)).json();
+      const reply = await askPatiently("v1/constraints/check", body, signal);
       this.#report(reply);
       this.#sample?.show(reply, this.kind);
     } catch (error) {
       if (signal.aborted || this.blame(error)) return;
-      // A key may allow one check at once, and the one that this replaced may not have ended yet.
-      if (error.code === "rate_limit_exceeded") this.recheck(RETRY);
-      else this.#editor.report(`Not checked. ${reason(error)}`);
+      this.#editor.report(`Not checked. ${reason(error)}`);
     }
   }
 
@@ -96,6 +90,8 @@ export class ConstraintEditor {
       ["Unknown keywords, which are ignored", unknown],
       ["Not enforced while the model writes, but checked at the end", checked_at_end],
     ].flatMap(([what, pointers]) => (pointers.length ? `${what}: ${pointers.join(", ")}.` : []));
+    if (this.kind === "choice" && lines(this.text).length === 1)
+      caveats.push("There is only one choice. Put each one on a line of its own.");
     if (!caveats.length)
       return this.#editor.report("✓ Every finished answer will fit this.", "good");
     const range = places(this.text).get(unknown[0] ?? checked_at_end[0]);

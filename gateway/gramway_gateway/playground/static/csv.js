@@ -1,7 +1,7 @@
 // The Table tab's input: a CSV that is typed, pasted, dropped or picked, and the column to read.
 // The gateway parses it, with the reader of `gramway extract`.
 
-import { call, reason } from "./api.js";
+import { askPatiently, reason } from "./api.js";
 import { button, changed, element } from "./dom.js";
 import { Editor } from "./editor.js";
 
@@ -11,7 +11,11 @@ const [MAX_ROWS, MAX_BYTES] = [100, 250_000]; // playground/table.py enforces th
 export class CsvInput {
   column = ""; // The name that the user chose. With none, the column with the most text is read.
 
-  #editor = new Editor({ label: "CSV", language: "text", onChange: () => this.reread() });
+  #editor = new Editor({ label: "CSV", language: "text", onChange: () => this.#edited() });
+  #undo = button("Undo", () => {
+    this.#editor.code.undo();
+    this.#editor.code.focus();
+  });
   #columns = element("select", "");
   #timer;
   #reading;
@@ -25,7 +29,7 @@ export class CsvInput {
       picker.value = ""; // Or picking the same file again would do nothing.
     };
     const pick = button("Open a file…", () => picker.click());
-    this.#editor.heading.append(picker, pick);
+    this.#editor.heading.append(element("div", "row", this.#undo, picker, pick));
     this.#columns.oninput = () => (this.column = this.#columns.value);
     const hint = element(
       "p",
@@ -45,7 +49,7 @@ export class CsvInput {
   load(text, column) {
     this.#editor.load(text, "text");
     this.column = column;
-    this.reread();
+    this.#edited();
   }
 
   // Updates the list of columns, and the line that says what was found.
@@ -60,14 +64,16 @@ export class CsvInput {
     return this.#show(await parse(new Blob([this.text]), signal));
   }
 
-  // Takes the files that were dropped or picked. Undo in the editor brings the old text back.
+  // Takes the files that were dropped or picked. Undo brings the old text back.
   async add([file, ...others]) {
     if (!file) return;
     const signal = this.#restart();
     try {
       const table = await parse(file, signal);
       if (others.length) table.notes.push(`Only “${file.name}” was opened.`);
+      const before = this.text;
       this.#editor.code.value = table.text;
+      if (this.text !== before) this.#undo.hidden = false;
       this.#show(table);
       changed(this.element);
     } catch (error) {
@@ -83,6 +89,11 @@ export class CsvInput {
     const range = line && [1, Infinity].map((column) => this.#editor.code.offset(line, column));
     this.#editor.report(message, "error", range);
     return message;
+  }
+
+  #edited() {
+    this.#undo.hidden = true;
+    this.reread();
   }
 
   #explain(error) {
@@ -110,5 +121,5 @@ export class CsvInput {
 export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 
 // One byte too many is enough for the gateway to refuse a large file.
-const parse = async (blob, signal) =>
-  (await call("playground/table/read", blob.slice(0, MAX_BYTES + 1), signal)).json();
+const parse = (blob, signal) =>
+  askPatiently("playground/table/read", blob.slice(0, MAX_BYTES + 1), signal);

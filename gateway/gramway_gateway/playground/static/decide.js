@@ -1,6 +1,6 @@
 // The Decide tab: ask questions about a text, and draw each option's probability.
 
-import { call, Refusal } from "./api.js";
+import { ask, Refusal } from "./api.js";
 import { Attachments } from "./attachments.js";
 import { bar, changed, duration, element, find, percent } from "./dom.js";
 import { Drafts } from "./drafts.js";
@@ -69,15 +69,19 @@ export class Decide {
   async run(signal, result) {
     const began = performance.now();
     const asked = this.#questions.map(({ work, options }) => ({ ...work, options }));
-    const reply = await call(PATH, object(await this.#fields()), signal);
-    const { answers, usage } = await reply.json();
+    const { answers, usage } = await ask(PATH, object(await this.#fields()), signal);
+    const total = duration(performance.now() - began);
+    const record = { asked, answers, figures: { Total: total, "Tokens read": usage.input_tokens } };
+    result.keep(record);
+    return this.restore(record, result);
+  }
+
+  restore({ asked, answers, figures }, result) {
     result.show(...asked.map((question, at) => drawn(question, answers[`q${at + 1}`])));
-    result.figures({
-      Total: duration(performance.now() - began),
-      "Tokens read": usage.input_tokens,
-    });
+    result.figures(figures);
     const sources = Object.values(answers).flatMap((answer) => answer.options ?? answer);
-    return [sources.some((each) => each.temperature_source === "default") ? UNCALIBRATED : "Done."];
+    const isRaw = sources.some((each) => each.temperature_source === "default");
+    return isRaw ? [UNCALIBRATED] : ["Done.", "good"];
   }
 
   async #fields() {

@@ -137,3 +137,25 @@ export const DECISIONS = {
     ],
   },
 };
+
+export const TABLES = {
+  Orders: {
+    csv: `id,message
+1,"Hello, this is Maria Lopez. Please send 12 chairs to our office in Madrid."
+2,Tom Becker ordered 3 lamps for delivery to Hamburg.
+3,"Kenji Mori here. Make it 5 desks instead of 8, still to Osaka."
+4,"Two dozen towels for Anna Berg, who has moved from Oslo to Bergen."
+`,
+    column: "",
+    schema: `{
+  "type": "object",
+  "properties": {
+    "customer": {"type": "string", "description": "The person's full name"},
+    "product": {"enum": ["chairs", "desks", "lamps", "towels"]},
+    "quantity": {"type": "integer", "description": "How many were ordered"},
+    "city": {"type": "string", "description": "The city to deliver to"}
+  },
+  "required": ["customer", "product", "quantity", "city"]
+}`,
+  },
+};

@@ -1,15 +1,13 @@
 // Have the model fill a schema from each row's text. The request is that of `gramway extract`, and
 // so are the rules for which errors fail one row and which stop the run.
 
-import { call } from "./api.js";
+import { askPatiently } from "./api.js";
 import { object, quote } from "./json.js";
 import { modelField } from "./models.js";
 
 const AT_ONCE = 3; // A browser has six connections to the gateway, and the page needs some.
 const MAX_TOKENS = 1024;
-const RETRY_PAUSE = 1000;
 
-const BUSY = ["rate_limit_exceeded", "queue_full"];
 const CAUSED_BY_ONE_ROW = [
   ...["context_length_exceeded", "request_too_large", "deadline_exceeded"],
   ...["constraint_violated", "constraint_too_slow", "worker_lost", "internal_error"],
@@ -45,24 +43,14 @@ export async function extractAll({ rows, textOf, schemaField, signal, onAnswer, 
 async function extract(text, fields, signal, onWait) {
   if (!text.trim()) return { error: "There is no text to read." };
   const body = object([["messages", quote([{ role: "user", content: text }])], ...fields]);
-  for (;;) {
-    try {
-      const [choice] = (await (await call("v1/chat/completions", body, signal)).json()).choices;
-      const { finish_reason, message, confidence, alternatives } = choice;
-      if (finish_reason !== "length") return { content: message.content, confidence, alternatives };
-      return { error: `The answer was cut short, at ${MAX_TOKENS} tokens or the context's end.` };
-    } catch (error) {
-      if (CAUSED_BY_ONE_ROW.includes(error.code) || error.param?.startsWith("messages"))
-        return { error: error.message };
-      if (!BUSY.includes(error.code)) throw error;
-      onWait(error.message.replace(/ Try again\.$/, ""));
-      await pause(signal);
-    }
+  try {
+    const [choice] = (await askPatiently("v1/chat/completions", body, signal, onWait)).choices;
+    const { finish_reason, message, confidence, alternatives } = choice;
+    if (finish_reason !== "length") return { content: message.content, confidence, alternatives };
+    return { error: `The answer was cut short, at ${MAX_TOKENS} tokens or the context's end.` };
+  } catch (error) {
+    const isRowsFault = CAUSED_BY_ONE_ROW.includes(error.code) || /^messages/.test(error.param);
+    if (!isRowsFault) throw error;
+    return { error: error.message };
   }
 }
-
-const pause = (signal) =>
-  new Promise((resolve) => {
-    setTimeout(resolve, RETRY_PAUSE);
-    signal.addEventListener("abort", resolve);
-  });

@@ -1,6 +1,6 @@
 // Show the workers and their queues, and say when the gateway or the chosen model is out of reach.
 
-import { call, reason } from "./api.js";
+import { ask, reason } from "./api.js";
 import { bar, element, find, say } from "./dom.js";
 import { chosenModel, isServed, noteWorkers } from "./models.js";
 
@@ -27,7 +27,7 @@ export async function watchFleet(onRecovery) {
 async function refresh() {
   let fleet;
   try {
-    fleet = await (await call("v1/status", undefined, AbortSignal.timeout(TIMEOUT))).json();
+    fleet = await ask("v1/status", undefined, AbortSignal.timeout(TIMEOUT));
   } catch (error) {
     find("#models").replaceChildren();
     return reason(error);

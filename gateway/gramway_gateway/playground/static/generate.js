@@ -1,7 +1,7 @@
 // The Generate tab: an answer under a constraint, with the model's confidence in each value.
 
 import { Attachments } from "./attachments.js";
-import { CUT_SHORT, chatSettings, chatSnippets, Reply, userMessage } from "./chat.js";
+import { chatSettings, chatSnippets, userMessage } from "./chat.js";
 import { confidenceList } from "./confidence.js";
 import { ConstraintEditor, KINDS } from "./constraint.js";
 import { find, stamp } from "./dom.js";
@@ -9,6 +9,7 @@ import { Drafts } from "./drafts.js";
 import { CONSTRAINTS } from "./examples.js";
 import { quote } from "./json.js";
 import { modelField } from "./models.js";
+import { CUT_SHORT, Reply } from "./reply.js";
 import { Sample } from "./sample.js";
 import { remember } from "./store.js";
 import { Tokens } from "./tokens.js";
@@ -68,20 +69,17 @@ export class Generate {
   }
 
   async run(signal, result) {
-    const [reply, tokens] = [new Reply(), new Tokens()];
-    let text = "";
-    const onFirst = () =>
-      result.show(stamp("legend"), reply.thinking, tokens.element, tokens.about);
-    const onChoice = ({ delta, logprobs }) => {
-      text += delta.content ?? "";
-      for (const entry of logprobs?.content ?? []) tokens.add(entry);
-    };
     const fields = [...(await this.#fields()), ["top_logprobs", "4"]];
-    await reply.read(fields, { signal, result, onFirst, onChoice });
-    result.below(confidenceList(text, reply.ending));
-    result.figures(reply.figures());
-    if (reply.wasCutShort) return [`${CUT_SHORT} This is not a whole answer.`, "error"];
-    return ["✓ Valid: the answer fits the constraint.", "good"];
+    const reply = drawnIn(result);
+    await reply.read(fields, signal, result);
+    result.keep(reply.record);
+    return concluded(reply, result);
+  }
+
+  restore(record, result) {
+    const reply = drawnIn(result);
+    reply.replay(record);
+    return concluded(reply, result);
   }
 
   async #fields() {
@@ -116,4 +114,23 @@ export class Generate {
     if (work.sample) this.#inputs.sample.closest("details").open = true;
     this.#editor.load(work[kind], kind);
   }
+}
+
+// A Reply that shows its tokens in `result` as they come.
+function drawnIn(result) {
+  const tokens = new Tokens();
+  const reply = new Reply({
+    onFirst: () => result.show(stamp("legend"), reply.thinking, tokens.element, tokens.about),
+    onChoice: ({ logprobs }) => logprobs?.content.forEach((entry) => tokens.add(entry)),
+  });
+  return reply;
+}
+
+// Shows what is known once the reply has ended, and gives the verdict.
+function concluded({ record, ending, wasCutShort }, result) {
+  const text = record.choices.map(({ delta }) => delta.content ?? "").join("");
+  result.below(confidenceList(text, ending));
+  result.figures(record.figures);
+  if (wasCutShort) return [`${CUT_SHORT} This is not a whole answer.`, "error"];
+  return ["✓ Valid: the answer fits the constraint.", "good"];
 }

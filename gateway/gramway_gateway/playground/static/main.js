@@ -55,10 +55,23 @@ addEventListener("keydown", (event) => {
   if (event.repeat && event.target.matches("button, input")) event.preventDefault();
   if (event.ctrlKey || event.metaKey) {
     event.preventDefault();
-    if (!event.repeat) (event.target.closest("form.turn") ?? current.form).requestSubmit();
+    if (!event.repeat)
+      (event.target.closest(".turn:has(> button)") ?? current.form).requestSubmit();
   }
 });
 
+// A double click is one click. The second could run again, or remove the question that has just
+// moved under the pointer.
+function dropSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+addEventListener("click", dropSecondClick, true);
+
 open(load("tab", ""));
 catchFiles(() => current.task.attachments);
-watchFleet(refresh);
+watchFleet(() => {
+  for (const view of views) view.recover();
+  refresh();
+});

@@ -1,5 +1,6 @@
 // The card that shows what a request gave: its output, the verdict, and its figures.
 
+import { keep, recall } from "./database.js";
 import { element, find, say, stamp } from "./dom.js";
 
 const OUT_OF_DATE = "The request has changed since this ran.";
@@ -9,9 +10,11 @@ export class Result {
   #output = find(".output", this.element);
   #outcome = find(".outcome", this.element);
   #below = find(".below", this.element);
+  #name; // Under which its record is kept.
   #followedTo; // While a request runs, the scroll position that following it last left.
 
-  constructor({ title, hint }) {
+  constructor(name, { title, hint }) {
+    this.#name = `${name}.result`;
     find("h2", this.element).textContent = this.element.ariaLabel = title;
     this.#output.dataset.hint = hint;
     const changes = { childList: true, characterData: true, subtree: true };
@@ -59,6 +62,15 @@ export class Result {
     const cell = ([name, value]) =>
       element("div", "", element("dt", "", name), element("dd", "", value));
     find(".figures", this.element).replaceChildren(...Object.entries(figures).map(cell));
+  }
+
+  // `record` is the plain data from which the task can draw this result at the next visit.
+  keep(record) {
+    keep(this.#name, record);
+  }
+
+  recall() {
+    return recall(this.#name);
   }
 
   // Keeps the end of the output and the verdict in sight, unless the user has scrolled back.

@@ -1,40 +1,40 @@
 // Show a run of the Table tab: the text that was read, then a column for each field of the schema.
 // The gateway lays the answers out, so the cells and the CSV are those of `gramway extract`.
 
-import { call, reason } from "./api.js";
+import { askPatiently, reason } from "./api.js";
 import { confidenceList } from "./confidence.js";
 import { count } from "./csv.js";
 import { button, element, percent, say } from "./dom.js";
-import { isJson } from "./json.js";
 
 const NOT_DONE = { error: "Not done yet." };
 
 // The last columns of a layout: confidence, review and error.
 const SUMMARY_COLUMNS = 3;
 
-export const answerOf = (stored) => (isJson(stored) && JSON.parse(stored)) || NOT_DONE;
+// A run has its `model`, `schema`, the CSV's `columns`, the index of the `column` that is read, and
+// its `rows`. A row has its `cells` and, once it is done, the `answer` that extract.js gave.
+// This adds the run's `fields`, which are the columns that the schema adds, and each row's `layout`.
+export async function layOutRun(run, signal) {
+  const { columns, rows } = await layOut(run, run.rows, signal);
+  run.fields = columns.slice(run.columns.length, -SUMMARY_COLUMNS);
+  run.rows.forEach((row, at) => (row.layout = rows[at]));
+}
 
 export class Sheet {
   #run;
-  #fields; // The names of the columns that the schema adds.
   #drawn = new Map(); // For each row of the run: its <tbody>, and its kind.
   #bar = element("progress", "");
 
-  // `run` has the shape of NO_RUN in table.js.
-  static async of(run, signal) {
-    return new Sheet(run, await layOut(run, run.rows, signal));
-  }
-
-  constructor(run, layout) {
+  // `run` has been through layOutRun.
+  constructor(run) {
     this.#run = run;
-    this.#fields = layout.columns.slice(run.columns.length, -SUMMARY_COLUMNS);
-    const names = [run.columns[run.column], ...this.#fields, "Confidence"];
+    const names = [run.columns[run.column], ...run.fields, "Confidence"];
     const head = element("tr", "", ...names.map((name) => element("th", "", name)));
     const table = element("table", "", element("thead", "", head));
-    run.rows.forEach((row, at) => {
+    for (const row of run.rows) {
       this.#drawn.set(row, { body: table.appendChild(element("tbody", "")) });
-      this.#draw(row, layout.rows[at]);
-    });
+      this.#draw(row);
+    }
     const scroller = element("div", "scroller", table);
     const legend = element("p", "hint", "⚠ marks a doubtful value. Open a row for the details.");
     const top = element("div", "row", legend, ...this.#downloadButton());
@@ -43,8 +43,9 @@ export class Sheet {
     this.element = element("div", "sheet", top, this.#bar, scroller);
   }
 
-  async redraw(row) {
-    this.#draw(row, (await layOut(this.#run, [row])).rows[0]);
+  async fill(row, answer, signal) {
+    const [layout] = (await layOut(this.#run, [{ ...row, answer }], signal)).rows;
+    this.#draw(Object.assign(row, { answer, layout }));
     this.#updateBar();
   }
 
@@ -71,19 +72,20 @@ export class Sheet {
     this.#bar.hidden = !this.#count("pending");
   }
 
-  #draw(row, { cells, doubtful }) {
-    const [answer, drawn] = [answerOf(row.answer), this.#drawn.get(row)];
+  #draw(row) {
+    const [{ answer = NOT_DONE, layout }, drawn] = [row, this.#drawn.get(row)];
+    const [{ cells, doubtful }, { fields }] = [layout, this.#run];
     const text = element("th", "", element("div", "", row.cells[this.#run.column]));
     text.scope = "row";
     const line = element("tr", "", text);
     drawn.body.replaceChildren(line);
     if (answer.error) {
       drawn.kind = answer === NOT_DONE ? "pending" : "failed";
-      line.append(wide(this.#fields.length + 1, answer === NOT_DONE ? "" : "✕ ", answer.error));
+      line.append(wide(fields.length + 1, answer === NOT_DONE ? "" : "✕ ", answer.error));
     } else {
       drawn.kind = doubtful.length ? "to-review" : "sure";
       const values = cells.slice(this.#run.columns.length);
-      line.append(...this.#fields.map((name, at) => cell(name, values[at], doubtful.includes(name))));
+      line.append(...fields.map((name, at) => cell(name, values[at], doubtful.includes(name))));
       this.#addDetails(line, answer, values.at(-SUMMARY_COLUMNS), doubtful.length > 0);
     }
     drawn.body.className = drawn.kind;
@@ -93,7 +95,7 @@ export class Sheet {
   #addDetails(line, answer, leastConfidence, isDoubtful) {
     if (!leastConfidence) return line.append(cell("Confidence", "")); // The answer has no values.
     const list = confidenceList(answer.content, answer);
-    const details = element("tr", "details", wide(this.#fields.length + 2, list));
+    const details = element("tr", "details", wide(this.#run.fields.length + 2, list));
     const toggle = button(percent(leastConfidence));
     toggle.ariaLabel = `Details of this row. Its lowest confidence is ${toggle.textContent}`;
     toggle.ariaExpanded = false;
@@ -132,15 +134,17 @@ function cell(column, content, isDoubtful) {
   const made = element("td", isDoubtful ? "unsure" : "", content);
   made.dataset.column = column; // A narrow screen shows it beside the value.
   if (!isDoubtful) return made;
-  made.prepend(Object.assign(element("span", "", "⚠\u00a0"), { role: "img", ariaLabel: "Doubtful" }));
+  made.prepend(
+    Object.assign(element("span", "", "⚠\u00a0"), { role: "img", ariaLabel: "Doubtful" }),
+  );
   return made;
 }
 
 const wide = (colSpan, ...children) =>
   Object.assign(element("td", "wide", ...children), { colSpan });
 
-async function layOut({ columns, schema }, rows, signal) {
-  const answered = rows.map(({ cells, answer }) => ({ cells, ...answerOf(answer) }));
+function layOut({ columns, schema }, rows, signal) {
+  const answered = rows.map(({ cells, answer = NOT_DONE }) => ({ cells, ...answer }));
   const body = JSON.stringify({ columns, schema, rows: answered });
-  return (await call("playground/table/layout", body, signal)).json();
+  return askPatiently("playground/table/layout", body, signal);
 }

@@ -4,61 +4,27 @@ import { ConstraintEditor } from "./constraint.js";
 import { CsvInput } from "./csv.js";
 import { element } from "./dom.js";
 import { Drafts } from "./drafts.js";
+import { TABLES } from "./examples.js";
 import { extractAll } from "./extract.js";
 import { chosenModel } from "./models.js";
-import { answerOf, Sheet } from "./sheet.js";
-import { load, save } from "./store.js";
-
-const EXAMPLES = {
-  Orders: {
-    csv: `id,message
-1,"Hello, this is Maria Lopez. Please send 12 chairs to our office in Madrid."
-2,Tom Becker ordered 3 lamps for delivery to Hamburg.
-3,"Kenji Mori here. Make it 5 desks instead of 8, still to Osaka."
-4,"Two dozen towels for Anna Berg, who has moved from Oslo to Bergen."
-`,
-    column: "",
-    schema: `{
-  "type": "object",
-  "properties": {
-    "customer": {"type": "string", "description": "The person's full name"},
-    "product": {"enum": ["chairs", "desks", "lamps", "towels"]},
-    "quantity": {"type": "integer", "description": "How many were ordered"},
-    "city": {"type": "string", "description": "The city to deliver to"}
-  },
-  "required": ["customer", "product", "quantity", "city"]
-}`,
-  },
-};
-
-// The shape of a run in storage. `column` is the index of the one that the model read.
-// A row's `answer` is the JSON of what extract.js gave for it, or "" while it has none.
-const NO_RUN = {
-  model: "",
-  schema: "",
-  columns: [""],
-  column: -1,
-  rows: [{ cells: [""], answer: "" }],
-};
+import { layOutRun, Sheet } from "./sheet.js";
 
 export class Table {
   title = "Table";
-  hint = "Run it to have the model fill in the schema's fields for each row.";
+  hint = "Press Run, and the model fills in the schema's fields for each row.";
   needs = "chat";
 
   #csv = new CsvInput();
   #schema = new ConstraintEditor({ label: "Schema", kind: "json_schema" });
-  #lastRun = load("table.run", NO_RUN);
-  #isRestored = this.#lastRun.column < 0; // Whether the last visit's table has been dealt with.
-  #startRun;
+  #lastRun; // As sheet.js describes it.
 
-  constructor(root, startRun) {
+  constructor(root) {
     const drafts = new Drafts("table", {
-      examples: EXAMPLES,
+      examples: TABLES,
       read: () => ({ csv: this.#csv.text, column: this.#csv.column, schema: this.#schema.text }),
       write: ({ csv, column, schema }) => {
         this.#csv.load(csv, column);
-        this.#schema.text = schema;
+        this.#schema.load(schema, "json_schema");
       },
       title: ({ csv }) => csv.trim().split("\n", 1)[0],
     });
@@ -67,31 +33,29 @@ export class Table {
     root.append(form);
     drafts.start(form);
     this.attachments = this.#csv; // It takes the dropped files, and the blame for a bad CSV.
-    this.#startRun = startRun;
   }
 
   refresh() {
     this.#csv.reread();
     this.#schema.recheck();
-    if (!this.#isRestored) this.#startRun((signal, result) => this.#restore(signal, result));
   }
 
   blame(error) {
-    return this.#isRestored && this.#schema.blame(error);
+    return this.#schema.blame(error);
   }
 
   async run(signal, result) {
-    this.#isRestored = true;
     const { columns, column, rows } = await this.#csv.read(signal);
     const run = { model: chosenModel(), schema: this.#schema.text, columns, column };
     const schemaField = this.#schema.field();
     const kept = this.#answersFor(run);
-    run.rows = rows.map((cells) => ({ cells, answer: kept.get(cells[column]) ?? "" }));
-    const sheet = await Sheet.of(run, signal);
+    run.rows = rows.map((cells) => ({ cells, answer: kept.get(cells[column]) }));
+    await layOutRun(run, signal);
+    const sheet = new Sheet(run);
     // The last table stays until this one has something to show, since the schema may be refused.
     const show = () => {
       if (!sheet.element.isConnected) result.show(sheet.element);
-      save("table.run", (this.#lastRun = run));
+      result.keep((this.#lastRun = run));
     };
     await extractAll({
       rows: run.rows.filter(({ answer }) => !answer),
@@ -100,9 +64,8 @@ export class Table {
       signal,
       onWait: (why) => result.say(`${sheet.progress()} Waiting. ${why}`),
       async onAnswer(row, answer) {
-        row.answer = JSON.stringify(answer);
+        await sheet.fill(row, answer, signal);
         show();
-        await sheet.redraw(row);
         result.say(sheet.progress());
       },
     });
@@ -110,18 +73,18 @@ export class Table {
     return sheet.verdict();
   }
 
+  restore(run, result) {
+    const sheet = new Sheet(run);
+    result.show(sheet.element);
+    this.#lastRun = run;
+    return sheet.verdict();
+  }
+
   // By the text that was read, the last run's answers that still hold. Failed rows are tried again.
   #answersFor({ model, schema }) {
     const last = this.#lastRun;
-    if (last.model !== model || last.schema !== schema) return new Map();
-    const good = last.rows.filter(({ answer }) => answerOf(answer).content);
+    if (last?.model !== model || last.schema !== schema) return new Map();
+    const good = last.rows.filter(({ answer }) => answer?.content);
     return new Map(good.map(({ cells, answer }) => [cells[last.column], answer]));
-  }
-
-  async #restore(signal, result) {
-    const sheet = await Sheet.of(this.#lastRun, signal);
-    this.#isRestored = true;
-    result.show(sheet.element);
-    return [`From your last run. ${sheet.verdict()[0]}`];
   }
 }

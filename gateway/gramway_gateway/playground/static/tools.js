@@ -2,14 +2,16 @@
 
 import { Refusal } from "./api.js";
 import { Attachments } from "./attachments.js";
-import { CUT_SHORT, chatSettings, chatSnippets, Reply, userMessage } from "./chat.js";
-import { element, find } from "./dom.js";
+import { chatSettings, chatSnippets, userMessage } from "./chat.js";
+import { Conversation } from "./conversation.js";
+import { find } from "./dom.js";
 import { Drafts } from "./drafts.js";
 import { Editor } from "./editor.js";
 import { TOOLS } from "./examples.js";
 import { places, quote } from "./json.js";
 import { modelField } from "./models.js";
 import { locate } from "./places.js";
+import { CUT_SHORT } from "./reply.js";
 import { remember } from "./store.js";
 import { Turn } from "./turn.js";
 
@@ -66,31 +68,37 @@ export class Tools {
   }
 
   async run(signal, result) {
-    const [message, log] = [await this.#userMessage(), element("div", "conversation")];
-    return this.#ask([message], log, signal, result);
+    return this.#ask(new Conversation(await this.#userMessage()), signal, result);
   }
 
-  // Adds the model's next turn to `log`. If that has calls, their results lead to another turn.
-  async #ask(messages, log, signal, result) {
-    const [reply, turn] = [new Reply(), new Turn()];
-    const onFirst = () => {
-      log.append(turn.element);
-      turn.element.prepend(reply.thinking);
-      result.show(log);
-    };
-    const onChoice = ({ delta }) => turn.add(delta);
-    await reply.read(this.#fields(messages), { signal, result, onFirst, onChoice });
-    result.figures(reply.figures());
-    this.#reportCaveats(reply.headers);
-    if (reply.wasCutShort) return [CUT_SHORT, "error"];
+  restore({ question, turns }, result) {
+    const conversation = new Conversation(question);
+    const verdicts = turns.map(({ reply, results }) => {
+      const turn = nextTurn(conversation, result);
+      turn.reply.replay(reply);
+      return this.#conclude(conversation, turn, result, results);
+    });
+    return verdicts.at(-1);
+  }
+
+  async #ask(conversation, signal, result) {
+    const turn = nextTurn(conversation, result);
+    await turn.reply.read(this.#fields(conversation.messages()), signal, result);
+    this.#reportCaveats(turn.reply.headers);
+    result.keep(conversation.record());
+    return this.#conclude(conversation, turn, result);
+  }
+
+  // Gives the verdict on a turn. If it has calls, their results lead to another turn.
+  #conclude(conversation, turn, result, typed = []) {
+    result.figures(turn.reply.record.figures);
+    if (turn.reply.wasCutShort) return [CUT_SHORT, "error"];
     if (!turn.hasCalls) return ["The model answered in words."];
-    const earlier = [...messages, turn.message(reply.reasoning)];
-    turn.askForResults((results) =>
-      this.#runMore((...more) => {
-        while (turn.element.nextSibling) turn.element.nextSibling.remove(); // From other results.
-        return this.#ask([...earlier, ...results], log, ...more);
-      }),
-    );
+    const goOn = (signal) => {
+      conversation.removeAfter(turn); // Those turns came of other results.
+      return this.#ask(conversation, signal, result);
+    };
+    turn.askForResults(typed, () => this.#runMore(goOn));
     return ["✓ Valid: each call fits its tool. Send back a result, and the model goes on.", "good"];
   }
 
@@ -136,4 +144,13 @@ export class Tools {
       .map(([header, what]) => `${what}: ${decodeURIComponent(headers.get(header))}.`);
     this.#editor.report(caveats.join(" "));
   }
+}
+
+// A Turn that joins the conversation in `result` when the model begins to write it.
+function nextTurn(conversation, result) {
+  const turn = new Turn(() => {
+    conversation.add(turn);
+    result.show(conversation.element);
+  });
+  return turn;
 }

@@ -5,10 +5,14 @@ import { find, stamp } from "./dom.js";
 import { Result } from "./result.js";
 import { copyButtons } from "./snippets.js";
 
+const RESTORED = "From your last run.";
+const OUTAGES = ["unreachable", "no_worker", "shutting_down"]; // Codes of errors.
+
 // A task puts a <form> in `root`, and has:
 // - `title` and `hint`: the result's heading, and what it says before the first run;
 // - `needs`: the kind of request that a model must take, such as "chat";
-// - `run(signal, result)`, which fills a Result and gives the verdict as [message, tone].
+// - `run(signal, result)`, which fills a Result and gives the verdict as [message, tone];
+// - `restore(record, result)`, which does the same from what a run gave to `result.keep`.
 // It may have:
 // - `blame(error)`, which marks the input that a Refusal is about, and may give a better message;
 // - `refresh()`, which is called when its tab is opened, or the model or the key changes;
@@ -16,17 +20,17 @@ import { copyButtons } from "./snippets.js";
 // - `attachments`, which takes the files that are dropped or pasted on the page.
 export class View {
   #running;
+  #hasRun = false;
+  #showsOutage = false;
   #edited; // Since the latest run began.
 
   constructor(root, task) {
     const [form, actions] = [find("form", root), stamp("actions")];
-    Object.assign(this, { root, task, form, result: new Result(task) });
+    Object.assign(this, { root, task, form, result: new Result(root.id, task) });
     [this.runButton, this.stopButton] = actions.querySelectorAll("button");
     if (task.snippets) actions.append(copyButtons(task.snippets));
     form.append(actions);
     root.append(this.result.element);
-    // The second click of a double click would run again if the first run was quick.
-    this.runButton.onclick = (event) => event.detail < 2 || event.preventDefault();
     this.stopButton.onclick = () => this.stop();
     form.onsubmit = (event) => {
       event.preventDefault();
@@ -36,11 +40,20 @@ export class View {
     // A field that is folded away can't show what is wrong with it.
     const unfold = ({ target }) => target.closest("details")?.setAttribute("open", "");
     form.addEventListener("invalid", unfold, true);
+    this.#restore();
   }
 
   outdate() {
     this.#edited = true;
+    this.#showsOutage = false;
     if (!this.#running) this.result.outdate();
+  }
+
+  // The gateway and a worker are there again.
+  recover() {
+    if (this.#showsOutage)
+      this.result.say("That run failed, but the server is back. Run it again.");
+    this.#showsOutage = false;
   }
 
   stop() {
@@ -51,7 +64,8 @@ export class View {
   async run(work = (signal, result) => this.task.run(signal, result)) {
     if (this.#running) return;
     const { signal } = (this.#running = new AbortController());
-    this.#edited = false;
+    this.#hasRun = true;
+    this.#edited = this.#showsOutage = false;
     this.#showBusy(true);
     this.result.begin();
     try {
@@ -65,11 +79,24 @@ export class View {
     this.#showBusy(false);
   }
 
+  async #restore() {
+    const record = await this.result.recall();
+    if (!record || this.#hasRun) return;
+    try {
+      const [message, tone] = await this.task.restore(record, this.result);
+      // It gets no tick, since the request may have been edited after it ran.
+      this.result.say(tone === "good" ? RESTORED : `${RESTORED} ${message}`);
+    } catch {
+      this.result.show(); // Another release kept it, in another shape.
+    }
+  }
+
   #fail(error) {
     const { task, result } = this;
     const mayBlame = error instanceof Refusal && !this.#edited;
     const better = mayBlame && (task.blame?.(error) || task.attachments?.blame(error));
     result.end(better || reason(error), "error");
+    this.#showsOutage = OUTAGES.includes(error.code);
     if (this.#edited && error.param) result.outdate(); // The edit may have mended that field.
   }
 

@@ -1,15 +1,15 @@
-// Keep attached files between visits. They go in IndexedDB, since localStorage holds only about 5 MB.
+// Keep what is large between visits: attached files, and each tab's last result. They go in
+// IndexedDB, since localStorage holds only about 5 MB, and the drafts need that.
 
-const STORE = "files";
+const STORE = "values";
 
-export async function loadFiles(name) {
-  const files = await transact("readonly", (store) => store.get(name)).catch(() => []);
-  return Array.isArray(files) ? files.filter((file) => file instanceof File) : [];
-}
+// Gives undefined if there is no such value, or the browser blocks the database.
+export const recall = (name) =>
+  transact("readonly", (store) => store.get(name)).catch(() => undefined);
 
 // Returns whether it worked.
-export const saveFiles = (name, files) =>
-  transact("readwrite", (store) => store.put(files, name)).then(
+export const keep = (name, value) =>
+  transact("readwrite", (store) => store.put(value, name)).then(
     () => true,
     () => false,
   );
