@@ -39,7 +39,9 @@ RUN cmake -S /llama -B /build -DCMAKE_BUILD_TYPE=Release -DLLAMA_BUILD_COMMON=OF
 
 FROM ${PYTHON} AS gateway-packages
 COPY --from=package /wheels /wheels
-RUN python -m venv /opt/gramway && /opt/gramway/bin/pip install "$(ls /wheels/gramway-*.whl)[s3]"
+COPY constraints.txt /
+RUN python -m venv /opt/gramway \
+ && /opt/gramway/bin/pip install -c /constraints.txt "$(ls /wheels/gramway-*.whl)[s3]"
 
 # XGrammar imports torch, whose build on PyPI brings gigabytes of CUDA libraries. It also asks for
 # Triton, which has some too, for kernels that Gramway never calls.
@@ -50,7 +52,9 @@ RUN python -m venv /opt/gramway && pip install uv \
       --torch-backend cpu -r /torch.txt
 COPY --from=llama-cpu /wheels /wheels
 COPY --from=package /wheels /wheels
-RUN /opt/gramway/bin/pip install /wheels/llama*.whl "$(ls /wheels/gramway-*.whl)[llamacpp]" \
+COPY constraints.txt /
+RUN /opt/gramway/bin/pip install -c /constraints.txt \
+      /wheels/llama*.whl "$(ls /wheels/gramway-*.whl)[llamacpp]" \
  && /opt/gramway/bin/pip uninstall --yes triton
 
 FROM ${PYTHON} AS runtime

@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Packages are installed without bytecode, so Python must keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
 # The backend that `gramway up` would pick, unless ARGS, BACKEND or GRAMWAY_BACKEND names another.
 NAMED := $(patsubst --backend=%,%,$(filter --backend=%,$(subst --backend ,--backend=,$(strip $(ARGS)))))
 NATIVE := $(if $(filter Darwin-arm64,$(shell uname -s)-$(shell uname -m)),mlx,llamacpp)
@@ -8,37 +11,39 @@ BACKEND ?= $(or $(GRAMWAY_BACKEND),$(NATIVE))
 CHOSEN := $(shell echo '$(or $(NAMED),$(BACKEND))' | tr A-Z a-z)
 $(if $(filter llamacpp mlx,$(CHOSEN)),,$(error The backend is llamacpp or mlx, not $(CHOSEN)))
 
-# llama.cpp builds for this CPU, and for CUDA where there are both the toolkit and a GPU. On a Mac
-# it builds for Metal by itself. The wheel is kept, in a folder named for all that it depends on.
-CUDA := $(shell command -v nvcc >/dev/null && nvidia-smi -L 2>/dev/null | grep -q 'GPU 0' && echo -DGGML_CUDA=ON)
-BUILD_ARGS := $(strip -DMTMD_VIDEO=OFF $(CUDA) $(CMAKE_ARGS))
-TRIM := -DCMAKE_PROJECT_llama.cpp_INCLUDE="$(CURDIR)/worker-llamacpp/build.cmake"
-LLAMA := $(shell grep -o 'llama-cpp-python==[0-9.]*' pyproject.toml)
-BUILD := $(shell { echo '$(LLAMA) $(BUILD_ARGS)'; c++ -march=native -dM -E - </dev/null; } 2>&1 | sort | cksum | cut -d' ' -f1)
-WHEELS := $(or $(GRAMWAY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gramway)/wheels/$(BUILD)
-
 MODELS := $(patsubst --model=%,%,$(filter --model=%,$(subst --model ,--model=,$(strip $(ARGS)))))
 # Under another name, since make runs a line that holds $(MAKE) even in a dry run.
 SUBMAKE := $(MAKE)
+PREFETCH :=
 
-.PHONY: up install mlx-vision test check lint .env
+.PHONY: up install mlx-vision constraints test check lint .env .venv/.dev
 
+up: PREFETCH := --prefetch $(if $(MODELS)$(GRAMWAY_MODEL),no-model,all)
 up: install
 ifeq ($(CHOSEN)$(wildcard .venv/.with-mlx-vision)$(filter --text-only,$(ARGS)),mlx)
 	@if $(BIN)/python -m gramway.models.can_see $(MODELS) $$GRAMWAY_MODEL; then $(SUBMAKE) mlx-vision; fi
 endif
 	GRAMWAY_BACKEND=$(CHOSEN) exec $(BIN)/gramway up $(ARGS)
 
-install: .venv/.with-$(CHOSEN) $(wildcard .venv/.with-mlx-vision)
+# The installer does only what is missing or out of date, so these targets always run it.
+install: | $(BIN)/pip
+	@$(BIN)/python -m installer $(CHOSEN) $(PREFETCH)
 
 # What MLX needs for a model that can see. It is large, so `up` installs it only for such a model.
-mlx-vision: .venv/.with-mlx-vision
+mlx-vision: | $(BIN)/pip
+	@$(BIN)/python -m installer mlx-vision
+
+# Pin the newest versions that pyproject.toml allows, as found in an environment of their own.
+constraints:
+	rm -rf .venv/newest && $(PYTHON) -m venv .venv/newest
+	.venv/newest/bin/python -m installer --repin llamacpp mlx dev
+	rm -rf .venv/newest
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
 
 check: .venv/.dev .venv/.tools
-	LLAMA_WHEELS="$(WHEELS)" $(BIN)/pytest tests/checks $(ARGS)
+	$(BIN)/pytest tests/checks $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -54,29 +59,16 @@ lint: .venv/.dev
 	@echo "The secrets are in .env."
 
 $(BIN)/pip:
+	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is not installed. Gramway needs Python 3.11 or later." >&2; exit 1; }
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Gramway needs Python 3.11 or later. Name one, as in: make up PYTHON=python3.12")'
+	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { echo "This Python can't make a virtual environment. On Debian or Ubuntu, run: sudo apt install $(notdir $(PYTHON))-venv" >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 
-.venv/.llama-$(BUILD): | $(BIN)/pip
-	@ls "$(WHEELS)"/*.whl >/dev/null 2>&1 || { \
-	  echo "Building llama.cpp ($(BUILD_ARGS)). It takes some minutes, once."; \
-	  CMAKE_ARGS='$(BUILD_ARGS) $(TRIM)' $(BIN)/pip wheel --no-deps --no-cache-dir \
-	    --no-binary llama-cpp-python --wheel-dir "$(WHEELS)" $(LLAMA); }
-	$(BIN)/pip install --no-deps --force-reinstall "$(WHEELS)"/*.whl
-	@rm -f .venv/.llama-* && touch $@
-
-.venv/.with-llamacpp: .venv/.llama-$(BUILD)
-
-.venv/.with-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[$*]'
-	@touch $@
+.venv/.dev: | $(BIN)/pip
+	@$(BIN)/python -m installer llamacpp mlx dev
 
 # Apart, since it needs another release of jsonschema-rs than Gramway does.
-.venv/.tools: | $(BIN)/pip
+.venv/.tools:
 	$(PYTHON) -m venv .venv/tools
-	.venv/tools/bin/pip install 'schemathesis>=4.32,<5'
+	.venv/tools/bin/pip install --quiet --no-compile 'schemathesis>=4.32,<5'
 	@touch $@
-
-.venv/.dev: pyproject.toml .venv/.llama-$(BUILD)
-	$(BIN)/pip install --editable '.[llamacpp,mlx,dev]'
-	@touch $@ .venv/.with-llamacpp .venv/.with-mlx .venv/.with-mlx-vision

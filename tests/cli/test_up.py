@@ -125,7 +125,6 @@ def test_the_command_and_make_pick_the_same_backend(
     assert default_backend() == backend
     (tmp_path / "uname").write_text(f'#!/bin/sh\n[ "$1" = -s ] && echo {system} || echo {machine}')
     (tmp_path / "uname").chmod(0o755)
-    (tmp_path / "pyproject.toml").symlink_to(processes.ROOT / "pyproject.toml")  # A new checkout.
 
     def plan(*arguments):
         command = ["make", "--dry-run", "-f", processes.ROOT / "Makefile", "up", *arguments]
@@ -133,10 +132,11 @@ def test_the_command_and_make_pick_the_same_backend(
         done = subprocess.run(
             command, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
-        return re.findall(r"--editable '\.\[(.*)\]'", done.stdout), "pip wheel" in done.stdout
+        return re.findall(r"-m installer (.*) --prefetch (.*)", done.stdout)
 
-    assert plan() == ([backend], backend == "llamacpp")
-    assert plan("ARGS=--port 1 --backend MLX") == plan("BACKEND=mlx") == (["mlx"], False)
+    assert plan() == [(backend, "all")]
+    assert plan("ARGS=--port 1 --backend MLX") == plan("BACKEND=mlx") == [("mlx", "all")]
+    assert plan("ARGS=--model a/b") == plan("GRAMWAY_MODEL=a/b") == [(backend, "no-model")]
 
 
 @pytest.mark.parametrize(("backend", "module"), [("mlx", "mlx"), ("llamacpp", "llama_cpp")])
