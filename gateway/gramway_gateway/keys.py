@@ -38,7 +38,10 @@ class Keys:
         given = _hash(key.strip() if scheme.lower() == "bearer" else headers.get("x-api-key", ""))
         if found := [c for known, c in self._callers.items() if hmac.compare_digest(known, given)]:
             return found[0]
-        message = "The API key is missing or unknown. Send it as Authorization: Bearer KEY."
+        message = (
+            "The API key is missing or unknown. Send it as Authorization: Bearer KEY, "
+            "or give it to a gramway command with --api-key."
+        )
         raise GramwayError(Code.INVALID_API_KEY, message)
 
     def _refuse_other_sites(self, headers: Mapping[str, str]) -> None:

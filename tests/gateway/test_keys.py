@@ -53,6 +53,12 @@ def test_every_route_but_the_probes_and_the_docs_needs_a_key(holder):
     )
 
 
+def test_a_command_with_no_key_is_told_which_flag_takes_one(holder):
+    ended = CliRunner().invoke(main, ["status", "--url", holder("bo").url])
+    assert ended.exit_code == 1
+    assert "with --api-key" in ended.stderr
+
+
 def test_limits_hold_across_gateways_and_for_one_key_alone(holder):
     replies = [holder("hasty", n % 2).post("say:a") for n in range(5)]
     assert [reply.status_code for reply in replies] == [200, 200, 200, 429, 429]
