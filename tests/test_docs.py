@@ -57,6 +57,8 @@ from tests.support.processes import ROOT, SMALL_MODEL
 
 MANUAL = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 MODELS = {"real": SMALL_MODEL, "scripted": "m", "thinker": "thinker", "embedder": MINILM}
+RUNNABLE = "sh", "python"
+LANGUAGES = *RUNNABLE, "json", "toml", "csv", "gbnf", "text"
 COMMAND = re.compile(r"(\$ )?(\.venv/bin/)?(gramway|make|pip|python|curl|docker|kubectl) ")
 
 
@@ -121,12 +123,17 @@ def tickets_have_a_column_for_each_option(folder):
 
 @each_page()
 def test_every_example_is_well_formed_and_says_how_it_is_tested(page):
-    for block in examples.blocks(page):
+    blocks = examples.blocks(page)
+    fences = re.findall(r"(?m)^[ >]*(?:```|~~~)", page.read_text())
+    assert len(fences) == 2 * len(blocks), "A block is fenced in a way that these tests miss."
+    for block in blocks:
         print("Reading", block.place)
         assert [key for key, _ in block.notes if key not in examples.KEYS] == []
-        assert block.language not in ("", "py", "bash", "shell", "console")
+        assert block.language in LANGUAGES
+        for pattern in block.all("prints") + block.all("serves"):
+            assert not re.search(pattern, "Anything at all\n", re.M), "It can't fail."
         assert block.language != "text" or not COMMAND.match(block.code), "Mark it as `sh`."
-        if block.language in examples.RUNNABLE:
+        if block.language in RUNNABLE:
             assert runs(block) or block.one("not run"), f"{block.place} needs a comment."
         parse = {"sh": commands.check, "python": ast.parse, "toml": tomllib.loads, "json": _json}
         parse.get(block.language, str)(block.code)
@@ -169,12 +176,16 @@ def test_the_index_lists_every_page():
     assert [page for page in pages if f"]({page})" not in index] == [Path("README.md")]
 
 
+def _prose(page):
+    return re.sub(r"(?s)```.*?```|<!--.*?-->", "", page.read_text())
+
+
 @each_page()
 def test_links_lead_somewhere(page):
-    text = re.sub(r"(?s)```.*?```|<!--.*?-->|`[^`\n]*`", "", page.read_text())
-    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+    text = re.sub(r"`[^`\n]*`", "", _prose(page))
+    for name, anchor in re.findall(r'(?:\]\(|src=")(?!https?:)([^)#"]*)#?([^)"]*)', text):
         target = page.parent / name if name else page
         assert target.exists()
         if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            headings = re.findall(r"(?m)^#+ (.*)", _prose(target).lower())
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

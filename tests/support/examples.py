@@ -18,7 +18,6 @@ from gramway.cli import private_redis
 from tests.support.processes import ROOT, SMALL_MODEL, free_port, until
 
 SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-RUNNABLE = "sh", "python"
 KEYS = "prints", "serves", "file", "not run", "on", "status", "continues", "replace", "check"
 _BLOCK = re.compile(
     r"(?ms)(?P<comments>(?:^ *<!--(?:(?!-->).)*-->\s*?\n)*)\n*"
