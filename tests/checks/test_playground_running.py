@@ -42,6 +42,21 @@ def test_a_small_window_follows_the_stream_to_its_end_and_the_verdict(visit, scr
     said.tap(trial=True)  # Nothing covers it.
 
 
+def test_a_small_window_shows_the_input_that_is_at_fault(visit, scripted):
+    page = visit(scripted, 360, 640)
+    for tab in ("Generate", "Tools", "Table"):
+        pick(page, tab)
+        write(editor(page).last, "{")
+        page.evaluate("scrollTo(0, 0)")
+        run(page)
+        expect(editor(page).last).to_be_in_viewport(ratio=1)
+        expect(verdict(page).last).to_be_in_viewport(ratio=0.9)
+    pick(page, "Decide")
+    box(page, "Options").fill("")
+    run(page)
+    expect(page.locator(".question .error").first).to_be_in_viewport(ratio=0.9)
+
+
 def test_it_stops_following_when_the_user_scrolls_back(visit, scripted):
     ask(page := visit(scripted, 360, 640), *ENDLESS)
     button(page, "Run").tap()

@@ -1,8 +1,8 @@
 // Join the tabs to the header and the keyboard.
 
-import { catchFiles } from "./attachments.js";
 import { Decide } from "./decide.js";
 import { find } from "./dom.js";
+import { catchFiles } from "./dropping.js";
 import { watchFleet } from "./fleet.js";
 import { Generate } from "./generate.js";
 import { needModelFor } from "./models.js";

@@ -61,10 +61,11 @@ export class Tools {
   }
 
   blame({ param, message }) {
-    if (!param.startsWith("tools")) return;
+    if (!param.startsWith("tools")) return undefined;
     const [{ text }, [, index]] = [this.#editor, param.match(/^tools\[(\d+)\]/) ?? []];
     const range = index ? places(text).get(`#/${index}`) : locate(text, message);
     this.#editor.report(message, "error", range);
+    return message;
   }
 
   async run(signal, result) {

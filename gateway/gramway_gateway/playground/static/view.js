@@ -96,6 +96,10 @@ export class View {
     const mayBlame = error instanceof Refusal && !this.#edited;
     const better = mayBlame && (task.blame?.(error) || task.attachments?.blame(error));
     result.end(better || reason(error), "error");
+    // A marked input has the message beside it, and it is where the user must go next.
+    const marked = find(":is(.editor, .question):has([aria-invalid=true])", this.form);
+    const isPagesOwn = mayBlame && !error.code;
+    if (better || isPagesOwn) marked?.scrollIntoView({ block: "nearest" });
     this.#showsOutage = OUTAGES.includes(error.code);
     if (this.#edited && error.param) result.outdate(); // The edit may have mended that field.
   }
