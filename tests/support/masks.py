@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from gramway.engine.grammar.compiler import Compiler
+from gramway.engine.grammar.sandbox import Sandbox
 from gramway.errors import Code, GramwayError
 from gramway.limits import ConstraintLimits
 from gramway.protocol import JsonSchema
@@ -16,12 +17,13 @@ from tests.support.scripted import PIECES, VOCABULARY
 # Multiplies the number of cases in every property test.
 EFFORT = int(os.environ.get("TEST_EFFORT", 1))
 REFUSALS = (Code.UNSATISFIABLE_CONSTRAINT, Code.UNENFORCEABLE_KEYWORD, Code.CONSTRAINT_TOO_COMPLEX)
+_SANDBOXES = {"lowering": Sandbox(), "validating": Sandbox()}  # All vocabularies share them.
 _CLOSERS = [PIECES.index(piece) for piece in (b'"', b"}", b"]", b",")]
 
 
 @cache
 def compiler(vocabulary=VOCABULARY):
-    return Compiler(vocabulary, ConstraintLimits())
+    return Compiler(vocabulary, ConstraintLimits(), **_SANDBOXES)
 
 
 def schema(value, *, strict=True, extra=True):

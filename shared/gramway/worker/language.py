@@ -17,6 +17,7 @@ from gramway.engine.decisions.scoring import Scorer, Scoring
 from gramway.engine.echo import Echo
 from gramway.engine.grammar.check import check
 from gramway.engine.grammar.compiler import Compiler
+from gramway.engine.grammar.sandbox import Sandbox
 from gramway.engine.identity import fingerprint
 from gramway.engine.preflight import Preflight
 from gramway.engine.scheduling.loop import Engine
@@ -89,7 +90,8 @@ class LanguageService(Service):
             prefixes = thread.submit(_prefixes, backend, settings).result()
         self.proposers = proposers.names
         niceness = NICENESS if backend.description.device.startswith(HOST) else 0
-        self._compiler = Compiler(backend.vocabulary, limits, settings.refused_grammars, niceness)
+        lowering = Sandbox(niceness)
+        self._compiler = Compiler(backend.vocabulary, limits, settings.refused_grammars, lowering)
         self._watchdog = self._compiler.watchdog
         self._engine = Engine(backend, prefixes, limits.max_mask_ms, self._emit, self._watchdog)
         self._scorer = Scorer(backend, policy)

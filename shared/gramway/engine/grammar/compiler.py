@@ -37,16 +37,17 @@ class Compiler:
         vocabulary: Vocabulary,
         limits: ConstraintLimits,
         refused: Sequence[str] = (),
-        niceness: int = 0,
+        lowering: Sandbox | None = None,
+        validating: Sandbox | None = None,
     ) -> None:
         """`refused` has the digests of grammars on which earlier worker processes got stuck.
 
-        `niceness` lowers the CPU priority of the child processes that turn constraints into
-        grammars.
+        `lowering` is where constraints are turned into grammars, and `validating` is where answers
+        are checked. With two sandboxes, a finished answer never waits behind a slow constraint.
         """
         self._vocabulary, self.limits, self.watchdog = vocabulary, limits, Watchdog(refused)
-        # Two sandboxes, so that validating a finished answer never waits behind a slow constraint.
-        self._lowering, self._validating = Sandbox(niceness), Sandbox()
+        self._lowering, self._validating = lowering or Sandbox(), validating or Sandbox()
+        self._lowering.warm_up()
         # No UTF-8 text has the byte 0xFF. With it as a prefix, a control token can't match a
         # grammar's text, only a rule that names the token.
         pieces = [
@@ -131,6 +132,8 @@ class Compiler:
         return Compiled(lowered, self._vocabulary, exact, wide[0] if wide else None, digest)
 
     def _lower(self, constraint: Constraint | Calls, seconds: float) -> constraints.Lowered:
+        if isinstance(constraint, JsonSchema | Calls):
+            self._validating.warm_up()  # It gets ready while the model writes the answer.
         if isinstance(constraint, Calls):
             return self._lowering.call(seconds, grammar.lower, constraint, self.limits)
         named = self._bracketed if isinstance(constraint, Gbnf) else {}
