@@ -39,11 +39,14 @@ constraints:
 	.venv/newest/bin/python -m installer --repin llamacpp mlx dev
 	rm -rf .venv/newest
 
+# More processes than 2 cores, since many tests wait. tests/conftest.py groups and orders the tests.
+PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 3 --dist loadgroup $(ARGS)
+	$(PYTEST) --numprocesses 4 $(ARGS)
 
 check: .venv/.dev .venv/.tools
-	$(BIN)/pytest tests/checks $(ARGS)
+	$(PYTEST) --numprocesses 2 tests/checks $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -15,12 +15,35 @@ import pytest
 from gramway.cache import cache_folder
 from tests.support import blas, processes
 
+# The groups of tests that take longest. See `_group`.
+SLOWEST = [
+    "test_docs",
+    "checks.test_install",
+    "real",
+    "bus.test_faults",
+    "cli.test_up",
+    "dialects.test_notations",
+    "backends.test_conformance",
+    "checks.test_openapi",
+    "test_end_to_end",
+    "mixed",
+    "gateway.test_telemetry",
+    "cli.test_restarts",
+    "backends.test_media",
+    "models.test_converting",
+    "decisions.test_api",
+    "engine.test_replies",
+    "engine.test_crowds",
+    "engine.test_sampler",
+]
+
 
 def pytest_configure():
     """Files run side by side, and a model's threads crawl when they must share their cores."""
     os.environ.update(GRAMWAY_THREADS="1", OMP_NUM_THREADS="1", OMP_WAIT_POLICY="passive")
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Hundreds of processes import the same code.
     sys.dont_write_bytecode = False
+    os.environ["MLX_DISABLE_COMPILE"] = "1"  # On a CPU it runs the C++ compiler for each kernel.
     _heed_signals()
     blas.load_here()
     gc.disable()  # Collecting the tests imports a million objects, and frees none of them.
@@ -28,6 +51,7 @@ def pytest_configure():
 
 def pytest_collection_finish():
     gc.freeze()  # Later collections skip those objects.
+    gc.set_threshold(20_000)
     gc.enable()
 
 
@@ -44,10 +68,19 @@ def _heed_signals():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share a process. So do those that need a server which is slow to start."""
+    """Each group of tests runs in one process. The slowest start first, so that none ends alone."""
+    places = {group: place for place, group in enumerate(SLOWEST)}
+    items.sort(key=lambda item: places.get(_group(item), len(places)))
     for item in items:
-        slow = [name for name in ("real", "mixed") if name in item.fixturenames]
-        item.add_marker(pytest.mark.xdist_group(slow[0] if slow else item.module.__name__))
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
+
+
+def _group(item):
+    """A test's file, or a server that is slow to start, so that one process starts it."""
+    file = item.module.__name__.removeprefix("tests.")
+    if file == "test_docs":  # With the other users of `real`, it would outlast all the rest.
+        return file
+    return next((name for name in ("real", "mixed") if name in item.fixturenames), file)
 
 
 @dataclass

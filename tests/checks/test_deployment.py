@@ -12,6 +12,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from gramway.cache import cache_folder
 from gramway.cli import conda, main
 from tests.support.processes import ROOT, process, run, until
 
@@ -149,6 +150,7 @@ def test_the_launchd_services_command_joins_a_fleet_and_leaves_it(fleet, tiny, t
         (home / folder).mkdir(parents=True)
     (home / "gramway/.venv").symlink_to(sys.prefix)
     settings = {"REDIS": fleet.url, "MODEL": tiny["hybrid"], "SERVED_NAME": "mac", "BACKEND": "mlx"}
+    settings["CACHE"] = cache_folder()  # In an empty one, it would first compile the sampler.
     lines = (f"GRAMWAY_{name}='{value}'\n" for name, value in settings.items())
     (home / ".config/gramway/worker.env").write_text("".join(lines))
     env = {"HOME": str(home), "PATH": "/usr/bin:/bin"}

@@ -2,7 +2,9 @@
 
 import json
 
-from tests.support import processes
+from click.testing import CliRunner
+
+from gramway.cli import main
 from tests.support.calling import LOCK, nested
 from tests.support.notations import CALLS, NOTATIONS, QUESTION, THOUGHT, TOOLS
 
@@ -12,7 +14,9 @@ def inspect(source, *flags, **options):
     model = source / "models" / "ggml-vocab-gpt-2.gguf"
     template = source / "models" / "templates" / f"{NOTATIONS['harmony'].template}.jinja"
     command = "inspect", model, "--backend", "llamacpp", "--chat-template", template, *flags
-    return processes.run(*processes.GRAMWAY, *command, **options)
+    result = CliRunner().invoke(main, list(map(str, command)), **options)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def test_each_line_is_read_or_refused_by_itself(llama_source):

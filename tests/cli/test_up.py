@@ -45,8 +45,6 @@ def test_a_pool_shows_wherever_its_size_is_told(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--kv-tokens", "100", "--context", "200"], "can't hold one context of 200 tokens"),
-        (["--kv-tokens", "9000", "--kv-layout", "split"], "there is no pool to share"),
         (
             ["--tensor-split", "3,0.5", "--backend", "mlx"],
             "--tensor-split needs --backend llamacpp",
@@ -61,6 +59,20 @@ def test_flags_that_cannot_apply_are_a_short_message(flags, cause):
     assert done.returncode
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--kv-tokens", "100", "--context", "200"], "can't hold one context of 200 tokens"),
+        (["--kv-tokens", "9000", "--kv-layout", "split"], "there is no pool to share"),
+    ],
+)
+def test_a_pool_that_cannot_be_made_is_a_short_message(flags, cause, tmp_path):
+    with processes.worker(f"unix://{tmp_path}/none", *flags, log=tmp_path / "log") as worker:
+        assert worker.wait(120)
+    assert cause in (said := (tmp_path / "log").read_text())
+    assert "Traceback" not in said
 
 
 def test_only_loopback_listens_and_redis_is_private(real):

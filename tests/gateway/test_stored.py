@@ -134,13 +134,13 @@ def test_format_1_opens_and_a_later_one_is_refused(thinker, other, keys):
         other.retrieve("resp_old")
 
 
-def test_responses_outlast_a_restart(tmp_path):
-    with processes.up(tmp_path / "log") as (url, child):
+def test_responses_outlast_a_restart(tiny, tmp_path):
+    with processes.up(tmp_path / "log", "--model", tiny["dense"]) as (url, child):
         first = create(Stack(url, child), input="Hi", max_output_tokens=3)
         create(Stack(url, child), input="an-unstored-word", max_output_tokens=1, store=False)
     written = b"".join(p.read_bytes() for p in (tmp_path / "data").rglob("*") if p.is_file())
     assert b"an-unstored-word" not in written
-    with processes.up(tmp_path / "log") as (url, child):
+    with processes.up(tmp_path / "log", "--model", tiny["dense"]) as (url, child):
         assert Stack(url, child).openai.responses.retrieve(first.id).to_dict() == first.to_dict()
 
 

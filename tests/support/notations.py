@@ -40,6 +40,13 @@ class Notation(NamedTuple):
         template = (source / "models" / "templates" / f"{self.template}.jinja").read_text()
         return reciting.vocabulary(source, *self.vocabulary, *self.ends, ends=self.ends), template
 
+    def with_small_vocabulary(self):
+        """The same markers in GPT-2's vocabulary, which loads several times as quickly."""
+        name, *markers = self.vocabulary
+        if name not in ("qwen35", "command-r", "llama-bpe", "deepseek-llm"):
+            return self
+        return self._replace(vocabulary=("gpt-2", *markers))
+
     def replies(self):
         """An answer, and calls."""
         thought = self.thought.format(THOUGHT)
@@ -175,11 +182,16 @@ class Performer(reciting.Reciting):
 def serve(redis, source, stalls):
     """A worker for each notation, under that name."""
 
-    def work(name):
-        backend = Performer(source, NOTATIONS[name], stalls)
-        asyncio.run(Worker(backend, redis, name, Settings(prefix_cache_mb=0)).run(asyncio.Event()))
+    def work(worker):
+        asyncio.run(worker.run(asyncio.Event()))
 
-    threads = [threading.Thread(target=work, args=(name,)) for name in NOTATIONS]
+    # In turn. On threads, they would each load the vocabularies that they could share.
+    settings = Settings(prefix_cache_mb=0)
+    workers = [
+        Worker(Performer(source, notation.with_small_vocabulary(), stalls), redis, name, settings)
+        for name, notation in NOTATIONS.items()
+    ]
+    threads = [threading.Thread(target=work, args=(worker,)) for worker in workers]
     for thread in threads:
         thread.start()
     for thread in threads:

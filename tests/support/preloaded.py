@@ -16,4 +16,5 @@ for name in (
 ):
     import_module(name)
 gc.freeze()  # A collection would write to every object, and so copy every page in each fork.
+gc.set_threshold(20_000)
 gc.enable()

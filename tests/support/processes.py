@@ -125,6 +125,7 @@ def up(log, *flags, program=GRAMWAY, **options):
     command += ["--backend", "llamacpp", "--data-dir", log.parent / "data", *flags]
     if "mlx" in flags:
         options["env"] = options.get("env", os.environ) | blas.environment()
+        options["env"].pop("MLX_DISABLE_COMPILE")  # Here it compiles, as it does for users.
     with log.open("w") as out, process(command, stdout=out, stderr=out, **options) as child:
         until(lambda: "Try:" in log.read_text() or child.poll() is not None, 500)
         assert child.poll() is None, log.read_text()
