@@ -33,7 +33,6 @@ from gramway_gateway import (
     playground,
     reference,
     responses,
-    sse,
     status,
     tokens,
 )
@@ -50,6 +49,7 @@ from gramway_gateway.playground import table
 from gramway_gateway.settings import Settings
 from gramway_gateway.storage import Storage
 
+_SECONDS_TO_END_A_REQUEST = 0.002  # To send its error, log it, and withdraw its job.
 _PROBES = status.health, status.ready
 _API = (
     *(chat.completions, *responses.ROUTES, check.check, decisions.system_one, decisions.decisions),
@@ -79,17 +79,14 @@ def serve(settings: Settings, tracing: TracerProvider) -> None:
         async def shutdown(self, sockets: list[socket] | None = None) -> None:
             """The port closes at once, and the open requests have a while to end."""
             asyncio.get_running_loop().call_later(settings.drain_seconds, client.end_all)
+            ending = 2 + len(self.server_state.connections) * _SECONDS_TO_END_A_REQUEST
+            self.config.timeout_graceful_shutdown = math.ceil(settings.drain_seconds + ending)
             await super().shutdown(sockets)
             # Here, since uvicorn then ends the process by raising its signal.
             export.stop(tracing, gateway.metrics.provider)
 
     config = uvicorn.Config(
-        create_app(gateway),
-        settings.host,
-        settings.port,
-        log_config=None,
-        access_log=False,
-        timeout_graceful_shutdown=math.ceil(settings.drain_seconds) + 2,
+        create_app(gateway), settings.host, settings.port, log_config=None, access_log=False
     )
     with suppress(KeyboardInterrupt):
         Server(config).run()
@@ -119,5 +116,5 @@ def create_app(gateway: Gateway) -> ASGIApp:
         logging_config=None,
         openapi_config=None,
     )
-    answering = until_disconnect(observed(sse.keeping_alive(app), gateway.metrics))
+    answering = until_disconnect(observed(app, gateway.metrics))
     return sharing(answering, keys.origins)

@@ -6,7 +6,7 @@ whatever it had opened.
 """
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from litestar.types import ASGIApp, Receive, ReceiveMessage, Scope, Send
@@ -27,17 +27,19 @@ def until_disconnect(app: ASGIApp) -> ASGIApp:
             return
         inbox: asyncio.Queue[ReceiveMessage] = asyncio.Queue(1)
 
-        async def respond() -> None:
-            await app(scope, inbox.get, send)
-            watching.cancel()
-
         async def watch() -> None:
             while (message := await receive())["type"] != "http.disconnect":
                 await inbox.put(message)
-            responding.cancel()
+            connected.reschedule(0)
 
-        async with AsyncExitStack() as stack, asyncio.TaskGroup() as group:
+        async with AsyncExitStack() as stack:
             scope.setdefault("state", {})[_KEY] = stack
-            responding, watching = group.create_task(respond()), group.create_task(watch())
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as connected:  # It expires when the client leaves.
+                    watching = asyncio.create_task(watch())
+                    try:
+                        await app(scope, inbox.get, send)
+                    finally:
+                        watching.cancel()
 
     return wrapped

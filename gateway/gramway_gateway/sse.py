@@ -1,4 +1,8 @@
-"""Server-sent events, with comments or pings that keep a quiet stream open."""
+"""Server-sent events, with comments or pings that keep a quiet stream open.
+
+Litestar's own streams don't fit. Their comments have a `data:` line that breaks clients, and each
+takes an extra task to notice that its client has left, which `lifetime` does already.
+"""
 
 import asyncio
 import time
@@ -6,14 +10,15 @@ from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 import msgspec
-from litestar.response import Stream
-from litestar.types import ASGIApp, Receive, Send
+from litestar import Request, Response
+from litestar.response.base import ASGIResponse
+from litestar.types import Receive, Send
 
 from gramway.errors import GramwayError
 from gramway_gateway import errors, observing
 
 KEEP_ALIVE = 10.0
-_TYPE = "text/event-stream"
+_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
 _COMMENT = b": keep-alive\n\n"
 _PING = b'event: ping\ndata: {"type": "ping"}\n\n'  # Anthropic's API has an event for this.
 
@@ -25,55 +30,57 @@ class Named(NamedTuple):
     data: bytes
 
 
-def stream(items: AsyncIterator[object], headers: dict[str, str]) -> Stream:
-    """Send each item as an event: a string as it is, anything else as JSON. An error ends it."""
-    headers = headers | {"cache-control": "no-cache", "x-accel-buffering": "no"}
-    return Stream(_events(items), media_type=_TYPE, headers=headers)
+class EventStream(Response[AsyncIterator[object]]):
+    """Sends each item as an event: a string as it is, anything else as JSON. An error ends it."""
+
+    def to_asgi_response(  # type: ignore[override]
+        self, app: object, request: Request[Any, Any, Any], **_: object
+    ) -> ASGIResponse:
+        keep_alive = _PING if errors.is_for_messages(request.scope) else _COMMENT
+        return _Sender(self.content, self.headers, keep_alive)
 
 
-def keeping_alive(app: ASGIApp) -> ASGIApp:
-    """Middleware that sends keep-alives.
+class _Sender(ASGIResponse):
+    _should_set_content_length = False
 
-    Litestar's comments have a `data:` line that breaks clients.
-    """
+    def __init__(
+        self, items: AsyncIterator[object], headers: dict[str, str], keep_alive: bytes
+    ) -> None:
+        super().__init__(headers=headers | _HEADERS, media_type="text/event-stream")
+        self._items, self._keep_alive = items, keep_alive
+        self._last_sent = time.monotonic()
+        self._keeping: asyncio.TimerHandle | asyncio.Task[None]
 
-    async def wrapped(scope: Any, receive: Receive, send: Send) -> None:
-        sent, keeping = 0.0, None
-
-        async def keep() -> None:
-            body = _PING if errors.is_for_messages(scope) else _COMMENT
-            while True:
-                if (quiet := time.monotonic() - sent) >= KEEP_ALIVE:
-                    await note({"type": "http.response.body", "body": body, "more_body": True})
-                else:
-                    await asyncio.sleep(KEEP_ALIVE - quiet)
-
-        async def note(message: Any) -> None:
-            nonlocal sent, keeping
-            sent = time.monotonic()
-            if keeping and not message.get("more_body"):
-                keeping.cancel()
-            await send(message)
-            content_type = dict(message.get("headers", ())).get(b"content-type", b"")
-            if content_type.startswith(_TYPE.encode()):
-                keeping = asyncio.create_task(keep())
-
+    async def send_body(self, send: Send, receive: Receive) -> None:
+        self._check_silence_later(send)
         try:
-            await app(scope, receive, note)
+            async for item in self._items:
+                await self._send(send, _frame(item))
+            last = b""
+        except GramwayError as error:
+            observing.current.get().error = error.code
+            last = _frame(errors.body(error))
         finally:
-            if keeping:
-                keeping.cancel()
+            self._keeping.cancel()
+        await send({"type": "http.response.body", "body": last, "more_body": False})
 
-    return wrapped
+    async def _send(self, send: Send, body: bytes) -> None:
+        self._last_sent = time.monotonic()
+        await send({"type": "http.response.body", "body": body, "more_body": True})
 
+    def _check_silence_later(self, send: Send) -> None:
+        """Set a timer, which takes far less memory than a sleeping task."""
 
-async def _events(items: AsyncIterator[object]) -> AsyncIterator[bytes]:
-    try:
-        async for item in items:
-            yield _frame(item)
-    except GramwayError as error:
-        observing.current.get().error = error.code
-        yield _frame(errors.body(error))
+        def start() -> None:
+            self._keeping = asyncio.create_task(self._break_silence(send))
+
+        due_in = self._last_sent + KEEP_ALIVE - time.monotonic()
+        self._keeping = asyncio.get_running_loop().call_later(due_in, start)
+
+    async def _break_silence(self, send: Send) -> None:
+        if time.monotonic() - self._last_sent >= KEEP_ALIVE:
+            await self._send(send, self._keep_alive)
+        self._check_silence_later(send)
 
 
 def _frame(item: object) -> bytes:

@@ -75,7 +75,7 @@ async def decompressed(request: HttpRequest) -> bytes:
 
 def respond(reply: Reply) -> Response[Any]:
     if isinstance(reply.body, AsyncIterator):
-        return sse.stream(reply.body, reply.headers)
+        return sse.EventStream(reply.body, headers=reply.headers)
     return Response(reply.body, headers=reply.headers, media_type="application/json")
 
 

@@ -8,6 +8,7 @@ from base64 import b64encode
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from io import BytesIO
+from types import SimpleNamespace
 
 import anthropic
 import pydantic
@@ -374,17 +375,21 @@ def test_a_stream_that_fails_ends_in_an_error_and_never_looks_finished(client):
     ("path", "start"), [("/v1/messages", b"event: ping\n"), ("/v1/responses", b": keep-alive")]
 )
 def test_a_quiet_stream_gets_its_own_apis_keep_alive(monkeypatch, path, start):
-    async def first_body():
-        sent = asyncio.Queue()
+    async def stream():
+        async def quiet():
+            while len(bodies) < 2:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            yield "end"
 
-        async def quiet(scope, receive, send):
-            await send({"headers": [(b"content-type", b"text/event-stream")]})
-            await sent.get()
-            bodies.append((await sent.get())["body"])
+        async def send(message):
+            bodies.append(message["body"])
 
-        await sse.keeping_alive(quiet)({"path": path}, None, sent.put)
+        request = SimpleNamespace(scope={"path": path})
+        await sse.EventStream(quiet()).to_asgi_response(None, request).send_body(send, None)
+        await asyncio.sleep(0.05)  # No keep-alive may follow the end.
 
     bodies = []
     monkeypatch.setattr(sse, "KEEP_ALIVE", 0.01)
-    asyncio.run(first_body())
-    assert bodies[0].startswith(start)
+    asyncio.run(stream())
+    assert all(body.startswith(start) for body in bodies[:2])
+    assert bodies[-2:] == [b"data: end\n\n", b""]
