@@ -83,5 +83,5 @@ def beside(fleet, folder):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as files, Fleet() as running:
+    with tempfile.TemporaryDirectory() as files, Fleet(forks=False) as running:
         {"kills": kills, "beside": beside}[sys.argv[1]](running, files, *map(int, sys.argv[2:]))

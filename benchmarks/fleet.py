@@ -120,6 +120,10 @@ async def streams(fleet, http, count=10_000, seconds=10):
     print(
         f"An event: {redis / relayed * 1e6:.0f} us and {commands / relayed:.1f} commands in Redis"
     )
+    began = time.monotonic()
+    stack.process.terminate()
+    await asyncio.gather(*readers)
+    print(f"On SIGTERM, all streams ended in {time.monotonic() - began:.1f} s")
 
 
 def emit(url, slots):
@@ -190,7 +194,7 @@ def usage(stack, fleet, *others):
 async def main(name):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 32_768), most))
-    with Fleet() as fleet:
+    with Fleet(forks=False) as fleet:
         async with httpx.AsyncClient(timeout=300) as http:
             await {each.__name__: each for each in (pause, conversations, streams, queue, latency)}[
                 name

@@ -148,5 +148,5 @@ class Soak:
 
 
 if __name__ == "__main__":
-    with Fleet() as running:
+    with Fleet(forks=False) as running:
         uvloop.run(Soak(running).run(int(sys.argv[1]) if sys.argv[1:] else 100_000))

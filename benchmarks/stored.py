@@ -79,7 +79,10 @@ def report(name, store, empty):
 
 
 def main():
-    with Fleet() as fleet, processes.redis_server(None, "--latency-tracking", "no") as (url, _):
+    with (
+        Fleet(forks=False) as fleet,
+        processes.redis_server(None, "--latency-tracking", "no") as (url, _),
+    ):
         store = fleet.enter_context(closing(redis.Redis.from_url(url)))
         stack = fleet.gateway("--store", url)
         worker = multiprocessing.get_context("spawn").Process(

@@ -12,9 +12,10 @@ LONG = {"seed": 1, "extra": {"regex": "(é|字|🐢|[a-z]){150}"}}
 
 
 class Fleet(ExitStack):
-    def __init__(self):
+    def __init__(self, forks=True):
+        """Benchmarks turn `forks` off, so that a gateway has only the memory that it needs."""
         super().__init__()
-        self.url = None
+        self.url, self._forks = None, forks
 
     def start_redis(self, *arguments):
         self.url, self.server = self.enter_context(processes.redis_server(*arguments))
@@ -23,7 +24,8 @@ class Fleet(ExitStack):
     def gateway(self, *flags, key="unused", **options):
         if not self.url:
             self.start_redis()
-        url, process = self.enter_context(processes.gateway(self.url, *flags, **options))
+        starting = processes.gateway(self.url, *flags, forks=self._forks, **options)
+        url, process = self.enter_context(starting)
         self.stack = Stack(url, process, self.url, key=key)
         return self.stack
 

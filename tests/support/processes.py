@@ -67,12 +67,14 @@ def redis_server(path=None, *flags):
 
 
 @contextmanager
-def gateway(redis, *flags, **options):
-    """Yields the URL and the process."""
+def gateway(redis, *flags, forks=True, **options):
+    """Yields the URL and the process. A fork starts sooner, but has the memory of its parent."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = "gateway", "--redis", redis, "--port", port, "--drain-seconds", "0"
-    with forked(gramway, *command, "--log-level", "warning", *flags, **options) as child:
+    command = list(map(str, (*command, "--log-level", "warning", *flags)))
+    starting = forked(gramway, *command, **options) if forks else process(GRAMWAY + command)
+    with starting as child:
         until(lambda: HTTP.get(f"{url}/health").is_success)
         yield url, child
 
