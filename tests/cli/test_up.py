@@ -23,7 +23,8 @@ def test_the_banner_names_the_weights_and_its_request_works(real):
     assert "SmolLM2-135M-Instruct-Q8_0.gguf" in banner
     # 30 layers, each with a key and a value of 192 numbers in f16, for 4 x 2,048 tokens.
     taken = r"CPU: weights 14\d MB, KV cache 189 MB, compute buffers \d+ MB"
-    assert "Slots    4 of 2048 tokens\n  KV cache 8192 tokens (f16, unified)\n" in banner
+    assert "Slots    4 answers at once, each within 2048 tokens\n" in banner
+    assert "KV cache 8192 tokens (f16, unified)\n" in banner
     assert re.search(f"(?s)Memory: {taken}.*  Memory   {taken}", banner)  # The log, and the banner.
     request = banner[banner.index("curl") :].split("\n\n")[0]
     reply = json.loads(subprocess.run(request, shell=True, capture_output=True, check=True).stdout)

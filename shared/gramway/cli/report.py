@@ -11,7 +11,7 @@ from gramway.protocol import SamplingDefaults, WorkerInfo
 
 def size_report(worker: WorkerInfo) -> list[tuple[str, str]]:
     """Lines, each with its label."""
-    lines = [("Slots", f"{worker.slots} of {worker.context} tokens")]
+    lines = [("Slots", f"{worker.slots} answers at once, each within {worker.context} tokens")]
     if worker.kv_cache:
         tokens = f"{worker.kv_limit} tokens{', which the slots share' * bool(worker.kv_pool)}"
         lines.append(("KV cache", f"{tokens} ({worker.kv_cache})"))
