@@ -1,6 +1,6 @@
 """Load a fleet of scripted workers on loopback, and check or time what comes of it.
 
-python -m benchmarks.fleet pause|conversations|streams|queue|latency
+python -m benchmarks.fleet pause|conversations|streams|events|queue|latency
 """
 
 import asyncio
@@ -85,22 +85,23 @@ def longest_overdue(keys, slots):
     return max((seconds * 1000 + micros // 1000 - each for each in until), default=0)
 
 
-async def streams(fleet, http, count=10_000, seconds=10):
+async def streams(fleet, http, count=10_000, gap=2, seconds=10):
     """One gateway's memory and CPU with many streams, and Redis's for each event.
 
     The events come from a stand-in for workers, which would otherwise take all of the CPU.
     """
-    stack, events = fleet.gateway("--max-queue", str(count)), 0
-    stand_in = multiprocessing.get_context("spawn").Process(target=emit, args=(fleet.url, count))
+    stack, received = fleet.gateway("--max-queue", str(count)), 0
+    spawning = multiprocessing.get_context("spawn")
+    stand_in = spawning.Process(target=emit, args=(fleet.url, count, gap))
     stand_in.start()
     fleet.callback(stand_in.kill)
     processes.until(lambda: stack.http.get("/ready").is_success)
 
     async def read():
-        nonlocal events
+        nonlocal received
         reader, _writer = await connected(stack, chat("Go.", stream=True))
         while data := await reader.read(1 << 16):
-            events += data.count(b"data: ")
+            received += data.count(b"data: ")
 
     readers = []
     for _ in range(count):  # A few hundred a second, as they would come.
@@ -108,10 +109,10 @@ async def streams(fleet, http, count=10_000, seconds=10):
         await asyncio.sleep(0.004)
     while len(fleet.keys.keys("gramway:events:*")) < count or fleet.keys.zcard("gramway:waiting:m"):  # noqa: ASYNC110
         await asyncio.sleep(1)
-    before = events, *usage(stack, fleet)
+    before = received, *usage(stack, fleet)
     await asyncio.sleep(seconds)
     relayed, gateway, redis, commands = (
-        b - a for a, b in zip(before, (events, *usage(stack, fleet)), strict=True)
+        b - a for a, b in zip(before, (received, *usage(stack, fleet)), strict=True)
     )
     assert not any(reader.done() for reader in readers)
     memory = psutil.Process(stack.process.pid).memory_info().rss
@@ -126,8 +127,13 @@ async def streams(fleet, http, count=10_000, seconds=10):
     print(f"On SIGTERM, all streams ended in {time.monotonic() - began:.1f} s")
 
 
-def emit(url, slots):
-    """A worker with no model, each of whose jobs gains a token once in two seconds."""
+async def events(fleet, http):
+    """The same with fewer and faster streams, so that events are most of Redis's work."""
+    await streams(fleet, http, count=1000, gap=0.1)
+
+
+def emit(url, slots, gap):
+    """A worker with no model, each of whose jobs gains a token every `gap` seconds."""
     origin, marks = Origin("none", "0"), Fingerprint("", "")
     server = Server(url, WorkerInfo("w", "m", origin, marks, "", "", 99, slots, 0, ("chat",), ()))
 
@@ -137,9 +143,9 @@ def emit(url, slots):
 
     async def decode(lease, job):
         await server.publish(lease, Started(origin, marks))
-        await asyncio.sleep(random.uniform(0, 2))
+        await asyncio.sleep(random.uniform(0, gap))
         while True:
-            await asyncio.sleep(2)
+            await asyncio.sleep(gap)
             server.publish(lease, Step(0, (1,), (False,), (Delta("answer", " word"),)))
 
     handlers = {"preflight": Handler(accept, lambda: 32), "decode": Handler(decode, lambda: slots)}
@@ -196,9 +202,8 @@ async def main(name):
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 32_768), most))
     with Fleet(forks=False) as fleet:
         async with httpx.AsyncClient(timeout=300) as http:
-            await {each.__name__: each for each in (pause, conversations, streams, queue, latency)}[
-                name
-            ](fleet, http)
+            measures = pause, conversations, streams, events, queue, latency
+            await {each.__name__: each for each in measures}[name](fleet, http)
 
 
 if __name__ == "__main__":
