@@ -33,7 +33,7 @@ class Named(NamedTuple):
 class EventStream(Response[AsyncIterator[object]]):
     """Sends each item as an event: a string as it is, anything else as JSON. An error ends it."""
 
-    def to_asgi_response(  # type: ignore[override]
+    def to_asgi_response(
         self, app: object, request: Request[Any, Any, Any], **_: object
     ) -> ASGIResponse:
         keep_alive = _PING if errors.is_for_messages(request.scope) else _COMMENT
