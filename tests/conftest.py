@@ -1,4 +1,4 @@
-"""The servers and models that tests share. What imports torch is imported only by its fixture."""
+"""The servers and models that tests share. A slow import waits until its fixture is used."""
 
 import gc
 import os

@@ -6,12 +6,14 @@ float32 matrices. A library that is loaded before MLX takes that one's place.
 
 import ctypes
 import sys
+from importlib import import_module
 
 from gramway.cli import conda
 
 
 def load_here():
     """Call it before MLX is imported."""
+    import_module("torch")  # First, since it crashes if OpenBLAS takes the place of its own BLAS.
     for library in environment().values():
         ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
 
