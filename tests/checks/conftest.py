@@ -17,8 +17,8 @@ def browser(scripted):
 
     So it lasts for one file only, and it starts after `scripted`, which may have to install Redis.
     """
-    program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
-    assert program, "Install Chromium, or name it or Chrome in CHROMIUM."
+    program = shutil.which(os.environ.get("CHROMIUM", "chromium-headless-shell"))
+    assert program, "Install chromium-headless-shell, or name Chromium or Chrome in CHROMIUM."
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
