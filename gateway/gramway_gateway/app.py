@@ -78,12 +78,19 @@ def serve(settings: Settings, tracing: TracerProvider) -> None:
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket] | None = None) -> None:
             """The port closes at once, and the open requests have a while to end."""
-            asyncio.get_running_loop().call_later(settings.drain_seconds, client.end_all)
+            loop = asyncio.get_running_loop()
+            loop.call_later(settings.drain_seconds, client.end_all)
             ending = 2 + len(self.server_state.connections) * _SECONDS_TO_END_A_REQUEST
-            self.config.timeout_graceful_shutdown = math.ceil(settings.drain_seconds + ending)
+            loop.call_later(settings.drain_seconds + ending, self._drop_stalled_clients)
+            self.config.timeout_graceful_shutdown = math.ceil(settings.drain_seconds + ending) + 1
             await super().shutdown(sockets)
             # Here, since uvicorn then ends the process by raising its signal.
             export.stop(tracing, gateway.metrics.provider)
+
+        def _drop_stalled_clients(self) -> None:
+            """Their requests end as if they had left. uvicorn would log a traceback for each."""
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
 
     config = uvicorn.Config(
         create_app(gateway), settings.host, settings.port, log_config=None, access_log=False

@@ -1,9 +1,11 @@
 """Workers, gateways and Redis die, freeze and restart under open requests."""
 
 import base64
+import json
 import os
 import re
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
@@ -167,6 +169,19 @@ def test_a_rolling_restart_loses_no_request(fleet, uninterrupted):
         until(lambda: fleet.keys.zcard("gramway:preflight:m"))
         fleet.worker()
         assert between.result().choices[0].message.content == "b"
+
+
+def test_a_gateway_that_stops_drops_a_stalled_client_without_a_traceback(fleet, tmp_path):
+    stack = fleet.gateway("--log-level", "info", "--log-format", "json", log=tmp_path / "log")
+    head = "POST /tokenize HTTP/1.1\r\nhost: x\r\ncontent-length: 9\r\nexpect: 100-continue\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", stack.http.base_url.port)) as stalled:
+        stalled.sendall(head.encode())
+        assert b"100 Continue" in stalled.recv(100)  # The gateway now waits for the body.
+        stack.process.terminate()
+        stack.process.wait(60)
+    lines = list(map(json.loads, (tmp_path / "log").read_text().splitlines()))
+    assert {line["level"] for line in lines} == {"info"}
+    assert lines[-1]["outcome"] == "cancelled"
 
 
 def test_a_killed_gateways_jobs_stop_and_another_gateway_serves_on(fleet):
