@@ -21,6 +21,13 @@ def test_the_keyboard_can_edit_undo_run_and_leave(visit, scripted):
     assert text_of(editor(page)) == "a(b)"
 
 
+def test_a_schema_that_is_typed_over_the_selection_replaces_it(visit, scripted):
+    page, schema = visit(scripted), '{"properties": {"n": {"enum": ["a", "b"]}}}'
+    editor(page).locator("textarea").press("ControlOrMeta+a")
+    page.keyboard.type(schema)
+    assert text_of(editor(page)) == schema
+
+
 def test_lines_are_numbered_and_that_of_an_error_is_flagged(visit, scripted):
     pick(page := visit(scripted), "Grammar")
     write(editor(page), 'root ::= a\r\n\r\na ::= "🐢" missing')

@@ -65,6 +65,7 @@ export class Code {
       highlightActiveLine: false,
       highlightGutterLine: false,
       enableMultiselect: false,
+      wrapBehavioursEnabled: false, // Or typing "{" over a selection would keep it, in braces.
     });
     this.#editor.renderer.setScrollMargin(8, 8);
     for (const name of REMOVED_COMMANDS) this.#editor.commands.removeCommand(name);
