@@ -201,3 +201,9 @@ def test_no_model_is_dropped_or_confused_with_another(arguments, cause):
     done = subprocess.run([*processes.GRAMWAY, *arguments.split()], capture_output=True, text=True)
     assert done.returncode == 1
     assert cause in done.stderr
+
+
+def test_the_help_cuts_no_commands_summary_short():
+    listing = processes.run(*processes.GRAMWAY, "--help", env=os.environ | {"COLUMNS": "80"})
+    assert re.findall(r"(?m)^  (\w+) .*\.\.\.$", listing.partition("Commands:")[2]) == []
+    assert "  up  " in listing

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     "raw text.",
 )
 def inspect(model: str, backend: str, replies: TextIO | None, **given: Any) -> None:
-    """Show how MODEL would be served, without downloading its weights."""
+    """Show how MODEL would be served. Its weights are not downloaded."""
     with preview(model, backend, **given) as found:
         if replies:
             _read(replies, found, model)
