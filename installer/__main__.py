@@ -18,6 +18,7 @@ from installer.steps import Progress
 VENV = Path(sys.prefix)
 # A stamp is a file that says what has been installed. `.with-EXTRA` holds the project's digest.
 _LLAMA_STAMP = VENV / ".llama"  # It holds the key of the wheel.
+_PLACE_STAMP = VENV / ".place"  # It holds the path at which the environment was filled.
 _IMPORTED_AT_START = [
     *("gramway.cli", "gramway.telemetry.export", "gramway.telemetry.logs"),
     *("gramway_gateway.app", "gramway.worker", "gramway.models.sources"),
@@ -53,6 +54,7 @@ async def _install_alone(asked: list[str], prefetch: str | None, repin: bool) ->
     _cancel_on_signals()
     progress = Progress(VENV / "logs")
     async with progress.holding(VENV / ".installing"):
+        _require_same_place()
         await _install(progress, asked, prefetch, None if repin else project.CONSTRAINTS)
     if repin:
         packages.write_constraints()
@@ -86,6 +88,17 @@ async def _install(
             with progress.step("Installing llama.cpp", "wheel") as step:
                 await packages.install_wheel(step, wheel, constraints)
             _LLAMA_STAMP.write_text(llamacpp.key())
+
+
+def _require_same_place() -> None:
+    """An environment's commands hold its path, so a copy would run the original's code."""
+    if not (place := _read(_PLACE_STAMP)):
+        _PLACE_STAMP.write_text(str(VENV))
+    elif not (Path(place).exists() and VENV.samefile(place)):
+        raise InstallError(
+            f"This virtual environment was made at {place}, and doesn't work after being moved or "
+            f"copied. Delete {VENV}."
+        )
 
 
 def _check_machine(needs_build: bool, is_new: bool) -> None:

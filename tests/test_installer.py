@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -93,6 +94,21 @@ def test_a_missing_compiler_is_named_before_anything_is_fetched(installer, tmp_p
     assert child.returncode == 1
     assert f"`no-such-compiler` is missing. {advice.GET_A_COMPILER}" in said
     assert not (tmp_path / "venv/logs").exists()
+
+
+def test_an_environment_that_was_copied_or_moved_is_refused(installer, tmp_path):
+    def said(folder):
+        command = [tmp_path / folder / "bin/python", "-m", "installer", "llamacpp"]
+        env = {"GRAMWAY_CACHE": str(tmp_path / "cache"), "CXX": "no-such-compiler"}
+        return subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True).stderr
+
+    assert "`no-such-compiler` is missing" in said("venv")
+    (tmp_path / "link").symlink_to(tmp_path / "venv")
+    assert "`no-such-compiler` is missing" in said("link")
+    shutil.copytree(tmp_path / "venv", tmp_path / "copy", symlinks=True)
+    assert f"Delete {tmp_path / 'copy'}." in said("copy")
+    (tmp_path / "venv").rename(tmp_path / "moved")
+    assert f"Delete {tmp_path / 'moved'}." in said("moved")
 
 
 def test_an_index_that_is_down_is_named_and_mlx_needs_no_compiler(installer):
