@@ -42,11 +42,10 @@ def ask(url, seed, question, detail):
     return seconds, sum(found.get(name) == value for name, value in truth.items())
 
 
-def report(name, url, seeds, detail):
-    runs = [[ask(url, seed, question, detail) for question in (FIRST, SECOND)] for seed in seeds]
+def report(name, runs):
     first, second = (statistics.median(run[i][0] for run in runs) for i in range(2))
     right = f"{sum(run[0][1] for run in runs)} of {len(runs) * len(SCHEMA['required'])}"
-    print(f"{name:24}{right:>12}{first:12.2f}{second:12.2f}{first / second:8.1f}", flush=True)
+    print(f"{name:24}{right:>12}{first:12.2f}{second:12.2f}{first / second:8.1f}")
 
 
 @click.command(context_settings={"show_default": True})
@@ -56,16 +55,26 @@ def report(name, url, seeds, detail):
 @click.option("--llama-server", "binary", type=click.Path(exists=True), help="Or it is built.")
 def main(model, receipts, threads, binary):
     """Both servers load the same two files. Each receipt gets two questions, one after the other.
-    The times are medians, and the fields are those of the first answer."""
-    found, seeds = fetch(model, sees=True), range(100, 100 + receipts)
-    binary = binary or race.built_llama_server()
-    print(f"{'':24}{'Fields right':>12}{'First, s':>12}{'Second, s':>12}{'Ratio':>8}")
-    with race.gramway(model, 4, threads, (), CONTEXT) as url:
-        report("Gramway, low detail", url, seeds, "low")
-        report("Gramway", url, seeds, "high")
+    The servers take turns, so that a machine whose speed drifts favours neither. The times are
+    medians, and the fields are those of the first answer."""
+    found, binary = fetch(model, sees=True), binary or race.built_llama_server()
     flags = "--mmproj", found.projector
-    with race.llama_server(binary, found.path, 4, threads, flags, CONTEXT) as url:
-        report("llama-server", url, seeds, "high")
+    with (
+        race.gramway(model, 4, threads, (), CONTEXT) as ours,
+        race.llama_server(binary, found.path, 4, threads, flags, CONTEXT) as theirs,
+    ):
+        racers = {
+            "Gramway, low detail": (ours, "low"),
+            "Gramway": (ours, "high"),
+            "llama-server": (theirs, "high"),
+        }
+        runs = {name: [] for name in racers}
+        for seed in range(100, 100 + receipts):
+            for name, (url, detail) in racers.items():
+                runs[name].append([ask(url, seed, each, detail) for each in (FIRST, SECOND)])
+    print(f"{'':24}{'Fields right':>12}{'First, s':>12}{'Second, s':>12}{'Ratio':>8}")
+    for name in racers:
+        report(name, runs[name])
 
 
 if __name__ == "__main__":
