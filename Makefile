@@ -73,5 +73,5 @@ $(BIN)/pip:
 # Apart, since it needs another release of jsonschema-rs than Gramway does.
 .venv/.tools:
 	$(PYTHON) -m venv .venv/tools
-	.venv/tools/bin/pip install --quiet --no-compile 'schemathesis>=4.32,<5'
+	.venv/tools/bin/pip install --quiet --no-compile schemathesis==4.32.5
 	@touch $@
