@@ -121,6 +121,16 @@ def test_a_retry_takes_over_the_encoding_that_was_cancelled(picture, has_stopped
     assert len({tile.tobytes() for tile in encoding.tiles}) == picture.width // 512
 
 
+def test_no_tile_is_read_while_the_rest_of_its_image_is_being_encoded():
+    eyes, may_go_on = Eyes(), threading.Event()
+    eyes.before_tile = lambda: eyes.encoded and may_go_on.wait(60)
+    (encoding,) = Encoder(eyes).want([("", tokenize([FLAG], VOCABULARY, eyes).tiles[0])])
+    until(lambda: encoding.tiles)
+    assert encoding.tile(0) is None
+    may_go_on.set()
+    until(lambda: encoding.tile(0) is not None)
+
+
 def test_an_image_that_fails_to_encode_fails_only_its_job():
     broken, sound = run([asking("say:", image("red", UNREADABLE)), asking("say:", RED)])
     assert broken.error.code == Code.INTERNAL_ERROR

@@ -31,10 +31,13 @@ class Encoding:
         return len(self.tiles) == self.count
 
     def tile(self, number: int) -> Encoded | None:
-        """A tile's embeddings, or None while they are not ready."""
+        """A tile's embeddings, or None until the whole image is encoded.
+
+        Reading early tiles meanwhile would be slower, since both threads would want every core.
+        """
         if self.error:
             raise self.error
-        return self.tiles[number] if number < len(self.tiles) else None
+        return self.tiles[number] if self.is_whole else None
 
 
 class Encoder:
