@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import openai
 import pytest
@@ -10,6 +11,7 @@ from gramway import protocol
 from gramway.bus.client import Client
 from gramway.bus.records import PAGE
 from gramway.dispatch import Caller, Order
+from gramway.errors import BusyError, GramwayError
 from tests.support.decoding import job
 from tests.support.jobs import decoding, job_keys, send
 from tests.support.processes import until
@@ -67,3 +69,22 @@ def test_a_reader_that_takes_nothing_holds_no_slot_and_little_memory(scripted):
         return "".join(delta.text for step in events[2:-1] for delta in step.deltas)
 
     assert len(asyncio.run(dawdle())) == 900
+
+
+@pytest.mark.parametrize("prompt", ["say:a", "too long " * 9999], ids=["answered", "refused"])
+def test_a_key_may_send_its_next_request_as_soon_as_it_has_the_last_reply(scripted, prompt):
+    def order():
+        return Order(job(prompt), "m", "", Caller("one at a time", concurrency=1), 9, 60)
+
+    async def one_after_another():
+        client = Client(scripted.redis)
+        async with client.running(), client.submit(order()) as first:
+            with pytest.raises(BusyError):
+                await client.submit(order()).__aenter__()
+            with suppress(GramwayError):
+                while not isinstance(await first.next(), protocol.Finished):
+                    pass
+            async with client.submit(order()):  # The first is still open.
+                pass
+
+    asyncio.run(one_after_another())

@@ -161,10 +161,14 @@ class Records:
         return list(map(bool, await self._append(args=[encode(heads), *entries])))
 
 
+def is_last(event: Event) -> bool:
+    return not isinstance(event, Accepted | Started | Step)
+
+
 def _kind(event: Event) -> str:
-    if isinstance(event, Step):
-        return "step"
-    return "stage" if isinstance(event, Accepted | Started) else "last"
+    if is_last(event):
+        return "last"
+    return "step" if isinstance(event, Step) else "stage"
 
 
 def busy(refusal: tuple[bytes, int], caller: Caller) -> BusyError:

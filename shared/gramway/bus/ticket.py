@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from gramway import protocol
 from gramway.bus.connection import FAULTS
-from gramway.bus.records import PAGE, Entry, JobStatus, Records, Standing
+from gramway.bus.records import PAGE, Entry, JobStatus, Records, Standing, is_last
 from gramway.dispatch import Order, Watcher
 from gramway.errors import Code, GramwayError
 from gramway.protocol import Event, Failed, Finished, Origin, Started, Step
@@ -35,6 +35,7 @@ class Ticket:
         # How many events have been read from Redis, and how many are known to exist.
         self._taken = self._known = 0
         self._holder = ""
+        self._counts_against_key = order.caller.concurrency > 0
         self._news = asyncio.Event()
 
     async def next(self) -> Event:
@@ -48,7 +49,12 @@ class Ticket:
             self._news.clear()
             if self._known <= self._taken or not await self._catch_up():
                 await self._news.wait()
-        if isinstance(event := self._page[0], Failed):
+        if is_last(event := self._page[0]) and self._counts_against_key:
+            # Now, since the caller may send its next request the moment that it has this answer.
+            self._counts_against_key = False
+            with suppress(*FAULTS):
+                await self._records.withdraw(self.id)
+        if isinstance(event, Failed):
             raise event.error()
         return event
 
