@@ -6,6 +6,9 @@ import signal
 import pytest
 
 from gramway.bus import connection
+from gramway.bus.client import Client
+from gramway.dispatch import Caller, Order
+from tests.support.decoding import job
 from tests.support.processes import until
 
 
@@ -32,6 +35,30 @@ def test_a_burst_connects_all_at_once(fleet, tmp_path):
             await redis.connection_pool.disconnect()
 
     asyncio.run(burst())
+
+
+def test_a_new_gateway_submits_no_job_before_it_has_subscribed(fleet, tmp_path):
+    """A worker would take that gateway for dead, and set its job aside."""
+    fleet.start_redis()
+
+    async def link(reader, writer):
+        answers, commands = await asyncio.open_unix_connection(fleet.url.removeprefix("unix://"))
+        answering = asyncio.create_task(copy(answers, writer))
+        while data := await reader.read(4096):
+            if b"SUBSCRIBE" in data:
+                await asyncio.sleep(0.3)
+            commands.write(data)
+        commands.close()
+        await answering
+
+    async def submit_at_once():
+        async with await asyncio.start_unix_server(link, tmp_path / "link"):
+            client = Client(f"unix://{tmp_path}/link", worker_wait=60)
+            order = Order(job("hi"), "m", "", Caller(), 9, 60)
+            async with client.running(), client.submit(order):
+                assert fleet.keys.pubsub_channels("gramway:gateway:*")
+
+    asyncio.run(submit_at_once())
 
 
 @pytest.mark.parametrize("then", ["get", "execute", "reset"])

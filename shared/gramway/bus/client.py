@@ -94,6 +94,7 @@ class Client:
         self._tickets[ticket.id] = ticket  # Its first event may come before Redis's reply does.
         try:
             with reaching():
+                await self._presence.established()
                 await self._records.create(order, job)
             del job
             ticket.made = True

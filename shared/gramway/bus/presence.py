@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 from arq import ArqRedis
 
-from gramway.bus.connection import listen
+from gramway.bus.connection import TIMEOUT, listen
 
 # If no process reached Redis for this long, it was down. Every process calls more often than this.
 GAP_MS = 1_500
@@ -51,7 +51,7 @@ class Presence:
 
     def __init__(self, redis: ArqRedis, channel: str) -> None:
         self._redis, self.channel = redis, channel
-        self.subscribed = asyncio.Event()  # Set at the first subscription, and never cleared.
+        self._has_subscribed = asyncio.Event()  # Set at the first subscription, and never cleared.
         self._steady_from = math.inf
 
     @property
@@ -62,9 +62,16 @@ class Presence:
     async def hold(self, hear: Callable[[bytes], None] = lambda _: None) -> None:
         await listen(self._redis, self.channel, hear, self._note_subscription)
 
+    async def established(self) -> None:
+        """Wait for the first subscription. Until then, other processes take this one for dead."""
+        if not self._has_subscribed.is_set():
+            async with asyncio.timeout(TIMEOUT):
+                await self._redis.ping()  # If Redis is out of reach, this says why.
+                await self._has_subscribed.wait()
+
     def _note_subscription(self, is_subscribed: bool) -> None:
         if is_subscribed:
-            self._steady_from = time.monotonic() + SETTLING * self.subscribed.is_set()
-            self.subscribed.set()
+            self._steady_from = time.monotonic() + SETTLING * self._has_subscribed.is_set()
+            self._has_subscribed.set()
         else:
             self._steady_from = math.inf

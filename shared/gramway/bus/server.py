@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from gramway import protocol
-from gramway.bus.connection import FAULTS, RETRY, TIMEOUT, connect, reason
+from gramway.bus.connection import FAULTS, RETRY, connect, reason
 from gramway.bus.presence import Presence
 from gramway.bus.queue import Consumer, Stage
 from gramway.bus.records import Lease, Records
@@ -204,7 +204,7 @@ class Server:
         while True:
             jobs = self._consumers["decode"].job_counter
             try:
-                await self._subscribed()
+                await self._presence.established()
                 await self._registry.announce(replace(self._worker, jobs=jobs, load=self._load()))
                 self.listed.set()
                 self._reachable = True
@@ -213,12 +213,6 @@ class Server:
                     log.warning("Can't use Redis, and will keep trying: %s", reason(error))
                 self._reachable = False
             await asyncio.sleep(ANNOUNCE)
-
-    async def _subscribed(self) -> None:
-        """Wait for the worker's subscription. If it were listed without one, it would look dead."""
-        if not self._presence.subscribed.is_set():
-            await self._redis.ping()  # If Redis is out of reach, this says why.
-            await asyncio.wait_for(self._presence.subscribed.wait(), TIMEOUT)
 
     async def _renew(self) -> None:
         while True:
