@@ -8,6 +8,7 @@ import pytest
 from gramway.bus import connection
 from gramway.bus.client import Client
 from gramway.dispatch import Caller, Order
+from gramway.errors import GramwayError
 from tests.support.decoding import job
 from tests.support.processes import until
 
@@ -59,6 +60,18 @@ def test_a_new_gateway_submits_no_job_before_it_has_subscribed(fleet, tmp_path):
                 assert fleet.keys.pubsub_channels("gramway:gateway:*")
 
     asyncio.run(submit_at_once())
+
+
+def test_a_redis_user_that_may_not_use_channels_is_told_so(fleet):
+    fleet.start_redis(None, "--user", "default", "on", "nopass", "~*", "resetchannels", "+@all")
+
+    async def submit():
+        client = Client(fleet.url)
+        async with client.running():
+            with pytest.raises(GramwayError, match=r"permissions to access .*channel"):
+                await client.submit(Order(job("hi"), "m", "", Caller(), 9, 60)).__aenter__()
+
+    asyncio.run(submit())
 
 
 @pytest.mark.parametrize("then", ["get", "execute", "reset"])

@@ -66,7 +66,8 @@ class Presence:
         """Wait for the first subscription. Until then, other processes take this one for dead."""
         if not self._has_subscribed.is_set():
             async with asyncio.timeout(TIMEOUT):
-                await self._redis.ping()  # If Redis is out of reach, this says why.
+                # If Redis is out of reach, or this user may not use channels, this says why.
+                await self._redis.publish(f"{self.channel}:check", "")
                 await self._has_subscribed.wait()
 
     def _note_subscription(self, is_subscribed: bool) -> None:
