@@ -50,6 +50,9 @@ from gramway_gateway.settings import Settings
 from gramway_gateway.storage import Storage
 
 _SECONDS_TO_END_A_REQUEST = 0.002  # To send its error, log it, and withdraw its job.
+# Longer than clients (5 s) and common proxies (60 s) keep an idle connection, so that they close it
+# first. Otherwise a request can be sent on a connection that is just being closed.
+_IDLE_SECONDS = 75
 _PROBES = status.health, status.ready
 _API = (
     *(chat.completions, *responses.ROUTES, check.check, decisions.system_one, decisions.decisions),
@@ -93,7 +96,12 @@ def serve(settings: Settings, tracing: TracerProvider) -> None:
                 connection.transport.abort()
 
     config = uvicorn.Config(
-        create_app(gateway), settings.host, settings.port, log_config=None, access_log=False
+        create_app(gateway),
+        settings.host,
+        settings.port,
+        timeout_keep_alive=_IDLE_SECONDS,
+        log_config=None,
+        access_log=False,
     )
     with suppress(KeyboardInterrupt):
         Server(config).run()
