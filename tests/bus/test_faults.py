@@ -8,10 +8,13 @@ import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from http.client import HTTPConnection
 from io import BytesIO
 from ipaddress import ip_address
 
+import httpx
 import openai
 import PIL.Image
 import pytest
@@ -78,7 +81,7 @@ def test_a_decision_survives_its_worker(fleet, scripted):
     stack, first = fleet.gateway(), fleet.worker()
     asked = {
         "state": "slow:",
-        "questions": {str(n): TEAM | {"instructions": f"{n}?"} for n in range(30)},
+        "questions": {str(n): TEAM | {"instructions": f"{n}?"} for n in range(64)},
     }
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(stack.http.post, "/v1/systemone", json=asked)
@@ -127,9 +130,11 @@ def test_a_long_answer_outlives_any_number_of_workers(fleet):
 
 def test_redis_dropping_every_subscriber_is_nobodys_death(fleet, uninterrupted):
     stack, _ = fleet.gateway(), fleet.worker()
+    fleet.enter_context(send(stack, stream=True))  # This job is still open when the other ends.
+    until(lambda: decoding(fleet.keys))
+    (job,) = fleet.keys.keys("gramway:job:*")
+    attempt = fleet.keys.hget(job, "attempt")
     with begun(stack) as text:
-        (job,) = fleet.keys.keys("gramway:job:*")
-        attempt = fleet.keys.hget(job, "attempt")
         for _ in range(10):
             fleet.keys.client_kill_filter(_type="pubsub")
             time.sleep(0.1)
@@ -182,6 +187,14 @@ def test_a_gateway_that_stops_drops_a_stalled_client_without_a_traceback(fleet, 
     lines = list(map(json.loads, (tmp_path / "log").read_text().splitlines()))
     assert {line["level"] for line in lines} == {"info"}
     assert lines[-1]["outcome"] == "cancelled"
+
+
+def test_a_gateway_keeps_an_idle_connection_for_longer_than_the_sdks_do(scripted):
+    with closing(HTTPConnection(scripted.url.removeprefix("http://"))) as connection:
+        for idle in (0, httpx.Limits().keepalive_expiry + 1):
+            time.sleep(idle)
+            connection.request("GET", "/health")
+            assert connection.getresponse().read()
 
 
 def test_a_killed_gateways_jobs_stop_and_another_gateway_serves_on(fleet):

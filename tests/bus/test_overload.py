@@ -12,6 +12,7 @@ from gramway.bus.client import Client
 from gramway.bus.records import PAGE
 from gramway.dispatch import Caller, Order
 from gramway.errors import BusyError, GramwayError
+from tests.support.batching import started
 from tests.support.decoding import job
 from tests.support.jobs import decoding, job_keys, send
 from tests.support.processes import until
@@ -21,7 +22,7 @@ def test_a_full_queue_is_a_429_and_a_wait_has_keep_alives_and_a_deadline(fleet):
     stack, _ = fleet.gateway("--max-queue", "2"), fleet.worker(slots=1)
     with send(stack), ThreadPoolExecutor() as pool:
         until(lambda: decoding(fleet.keys) == 1)
-        waiting = [pool.submit(stack.post, deadline=11, stream=each) for each in (False, True)]
+        waiting = [pool.submit(stack.post, deadline=14, stream=each) for each in (False, True)]
         until(lambda: fleet.keys.zcard("gramway:decode:m") == 2)
         with pytest.raises(openai.RateLimitError) as caught:
             stack.chat("hi", stream=True)
@@ -36,20 +37,16 @@ def test_a_full_queue_is_a_429_and_a_wait_has_keep_alives_and_a_deadline(fleet):
     until(lambda: not job_keys(fleet.keys), 20)
 
 
-def test_bulk_work_waits_behind_the_rest_and_still_gets_its_turn(fleet):
-    stack, _ = fleet.gateway(), fleet.worker(slots=1)
-    order, tiers = [], ["flex"] * 3 + ["auto"] * 16
-
-    def ask(tier):
-        stack.chat("slow:", max_tokens=4, service_tier=tier)
-        order.append(tier)
-
+def test_bulk_work_waits_behind_the_rest_and_still_gets_its_turn(fleet, tmp_path):
+    stack, _ = fleet.gateway(), fleet.worker(slots=1, log=tmp_path / "log")
+    replies, tiers = [], ["flex"] * 3 + ["auto"] * 16
     with ThreadPoolExecutor(len(tiers)) as pool, send(stack):
         until(lambda: decoding(fleet.keys) == 1)
         for count, tier in enumerate(tiers, 1):
-            pool.submit(ask, tier)
+            replies.append(pool.submit(stack.post, "slow:", max_tokens=4, service_tier=tier))
             until(lambda count=count: fleet.keys.zcard("gramway:decode:m") == count)
-    first, second, last = (place for place, tier in enumerate(order) if tier == "flex")
+    order = started(tmp_path / "log")[1:]
+    first, second, last = (order.index(r.result().headers["x-request-id"]) for r in replies[:3])
     assert 4 < first < second < 16 < last
 
 

@@ -11,6 +11,7 @@ from gramway.protocol import Turn
 from gramway.worker.compiles import AT_ONCE
 from gramway_gateway.prefixes import prefix_of
 from tests.conftest import Stack
+from tests.support.batching import started
 from tests.support.decoding import job
 from tests.support.jobs import decoding, send
 from tests.support.processes import until
@@ -18,21 +19,17 @@ from tests.support.processes import until
 SLOW_TO_COMPILE = {f"p{i}": {"pattern": f"{i}[ab]*a[ab]{{9}}$"} for i in range(300)}
 
 
-def test_slots_go_round_the_keys(fleet):
+def test_slots_go_round_the_keys(fleet, tmp_path):
     greedy = fleet.gateway("--api-key", "a", "--api-key", "b", key="a")
-    modest, order = Stack(greedy.url, None, key="b"), []
-    fleet.worker(slots=1)
-
-    def ask(stack):
-        stack.chat("slow:", max_tokens=3)
-        order.append(stack.key)
-
+    modest, replies = Stack(greedy.url, None, key="b"), []
+    fleet.worker(slots=1, log=tmp_path / "log")
     with ThreadPoolExecutor(15) as pool, greedy.chat("slow:", stream=True, max_tokens=4000):
         until(lambda: decoding(fleet.keys) == 1)
         for count, stack in enumerate([greedy] * 12 + [modest] * 3, 1):
-            pool.submit(ask, stack)
+            replies.append(pool.submit(stack.post, "slow:", max_tokens=3))
             until(lambda count=count: fleet.keys.zcard("gramway:decode:m") == count)
-    assert order[:7].count("b") == 3
+    modest_ids = {reply.result().headers["x-request-id"] for reply in replies[-3:]}
+    assert modest_ids < set(started(tmp_path / "log")[1:8])
 
 
 def test_work_that_needs_no_compile_waits_for_none(fleet):
@@ -66,7 +63,7 @@ def test_a_burst_of_new_constraints_is_all_answered_and_a_backlog_is_prepared_on
 def test_a_conversation_stays_on_its_worker_but_does_not_wait_long_for_it(fleet):
     stack = fleet.gateway()
     for _ in range(3):
-        fleet.worker(slots=1, seconds_per_token=0.002)
+        fleet.worker(slots=1, seconds_per_token=0.005)
     messages = [{"role": "user", "content": "x" * 500 + "say:a"}]
 
     def turn():
@@ -109,7 +106,7 @@ def test_requests_that_are_too_large_together_wait_outside_redis(fleet):
 def test_open_requests_end_when_redis_is_full(fleet):
     stack, _ = fleet.gateway(), fleet.worker()
     with stack.chat("slow:say:" + "x" * 60, stream=True, extra={"speculation": "off"}) as stream:
-        until(lambda: decoding(fleet.keys) == 1)
+        next(stream)  # The role, with no text.
         fleet.keys.config_set("maxmemory", 1)
         assert stack.post().json()["error"]["code"] == "queue_unavailable"
         assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == "x" * 60

@@ -14,6 +14,7 @@ from tests.support.browsing import (
     finished,
     outcome,
     pick,
+    reload,
     requests_to,
     run,
     settings,
@@ -95,8 +96,7 @@ def test_each_tabs_last_result_is_still_there_and_a_conversation_goes_on(visit, 
             page.keyboard.press("Control+Enter")
             assert "in words" in finished(page)
         results[tab] = result()
-    page.evaluate("import('./playground/database.js').then((db) => db.recall('after the writes'))")
-    page.reload()
+    reload(page)
     for tab, before in results.items():
         pick(page, tab)
         expect(outcome(page)).to_contain_text("From your last run.")

@@ -9,7 +9,17 @@ from playwright.sync_api import expect
 
 from gramway.cli import main
 from gramway_gateway.playground.table import MAX_ROWS
-from tests.support.browsing import button, field, finished, outcome, pick, requests_to, run, shown
+from tests.support.browsing import (
+    button,
+    field,
+    finished,
+    outcome,
+    pick,
+    reload,
+    requests_to,
+    run,
+    shown,
+)
 from tests.support.editor import marked, text_of, write
 
 NUMBER = '{"properties": {"n": {"type": "integer"}}, "required": ["n"]}'
@@ -98,7 +108,7 @@ def test_a_stopped_run_outlasts_a_reload_and_goes_on(visit, scripted):
     assert b"Not done yet" in downloaded(page)
 
     page.unroute_all()
-    page.reload()
+    reload(page)
     expect(outcome(page)).to_contain_text("1 sure, 0 to review, 0 failed, 1 not done")
     expect(page.locator("#model")).to_have_value("m")
     asked = requests_to(page, "chat/completions")

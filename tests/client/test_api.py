@@ -203,7 +203,8 @@ def test_only_the_files_of_running_requests_are_read(model, tmp_path, monkeypatc
     Image.new("RGB", (40, 40)).save(path := tmp_path / "a.png")
     reads, read = [], attachments.read
     monkeypatch.setattr(attachments, "read", lambda file: reads.append(file) or read(file))
-    results = model.extract_many([['slow:say:"', path, '"']] * 100, str)
+    short, long = (['slow:say:"', path, "x" * length + '"'] for length in (0, 500))
+    results = model.extract_many([short] + [long] * 99, str)
     assert next(results).value == "[0,0,0]"
     results.close()
     assert len(reads) < 12  # Of the 32 that were begun.

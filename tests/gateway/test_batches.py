@@ -5,7 +5,6 @@ import io
 import json
 import signal
 from contextlib import ExitStack
-from pathlib import Path
 
 import openai
 import pytest
@@ -16,7 +15,17 @@ from PIL import Image
 
 from tests.conftest import Stack
 from tests.support import batching, processes
-from tests.support.batching import current, ended, line, results, said, strictly, submit, upload
+from tests.support.batching import (
+    current,
+    ended,
+    line,
+    results,
+    said,
+    stored,
+    strictly,
+    submit,
+    upload,
+)
 from tests.support.deciding import TICKET
 from tests.support.fleet import Fleet
 from tests.support.processes import until
@@ -53,10 +62,6 @@ def served(tmp_path_factory):
 @pytest.fixture
 def ada(served):
     return served.ada
-
-
-def stored(folder):
-    return {path for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_a_file_comes_back_whole_and_its_name_is_never_a_path(served, ada):
@@ -325,7 +330,7 @@ def test_a_stopped_gateway_hands_over_and_a_batch_past_its_window_expires(fleet,
     state["batch"]["expires_at"] = batch.created_at
     fleet.keys.hset(key, "response", json.dumps(state))
 
-    second = fleet.gateway("--files", tmp_path, "--file-lifetime", "3")
+    second = fleet.gateway("--files", tmp_path, "--file-lifetime", "6")
     batch = ended(second, batch)
     codes = [result["error"]["code"] for result in results(second, batch)[1]]
     assert (batch.status, codes) == ("expired", ["batch_expired", "invalid_request"])

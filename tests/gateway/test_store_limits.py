@@ -3,7 +3,7 @@
 import json
 import random
 import signal
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
 
 import openai
@@ -59,6 +59,16 @@ def fill(stack):
 
 def used(store):
     return int(store.keys.hget("gramway:ledger-totals", "*") or 0)
+
+
+@contextmanager
+def slots_taken(stack):
+    """Other requests wait in the queue, until the block ends or its value is called."""
+    with ExitStack() as streams:
+        for _ in range(2):
+            stream = streams.enter_context(stack.chat("slow:", stream=True, max_tokens=4000))
+            next(chunk for chunk in stream if chunk.choices[0].delta.content)
+        yield streams.close
 
 
 @contextmanager
@@ -122,21 +132,20 @@ def test_at_a_limit_answers_still_come_and_nothing_kept_is_lost(store):
 
 
 def test_at_a_limit_a_running_batch_keeps_its_results_and_a_refusal_leaves_nothing(store):
-    batch = batching.submit(store.a, [batching.line("one", "slow:say:" + "x" * 80)])
-    (owner,) = set(store.keys.hkeys("gramway:ledger-totals")) - {b"*"}
-    store.keys.hincrby("gramway:ledger-totals", owner, LIMIT)
-    assert batching.current(store.a, batch).status in ("validating", "in_progress")
+    with slots_taken(store.a):
+        batch = batching.submit(store.a, [batching.line("one", "say:" + "x" * 80)])
+        (owner,) = set(store.keys.hkeys("gramway:ledger-totals")) - {b"*"}
+        store.keys.hincrby("gramway:ledger-totals", owner, LIMIT)
+        assert batching.current(store.a, batch).status in ("validating", "in_progress")
     (result,), _ = batching.results(store.a, batching.ended(store.a, batch))
     assert batching.said(result) == "x" * 80
 
-    def files():
-        return {path for path in (store.folder / "f").rglob("*") if path.is_file()}
-
-    before, again = files(), {"input_file_id": batch.input_file_id, "endpoint": batching.CHAT}
+    before = batching.stored(store.folder / "f")
+    again = {"input_file_id": batch.input_file_id, "endpoint": batching.CHAT}
     assert "--key-store-bytes" in store.a.http.post("/v1/batches", json=again).text
     with pytest.raises(openai.BadRequestError, match="--key-store-bytes"):
         batching.upload(store.a, b"{}")
-    assert files() <= before
+    assert batching.stored(store.folder / "f") <= before
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(out_of_memory, "memory"), (unwritable, "disk")])
@@ -144,9 +153,13 @@ def test_a_redis_that_takes_no_writes_is_named_and_answers_still_come(store, fau
     remedy = {"memory": "`maxmemory`", "disk": f"{store.folder}, or move it with --data-dir"}[cause]
     thought = "say:<think>a</think>\n\nHi"
     kept = create(store.a, input=thought, include=["reasoning.encrypted_content"])
-    with store.a.openai.responses.create(model="", input="slow:say:" + "x" * 80, stream=True) as s:
+    with (
+        slots_taken(store.a) as free_the_slots,
+        store.a.openai.responses.create(model="", input="say:" + "x" * 80, stream=True) as s,
+    ):
         begun = next(s)
         with fault(store):
+            free_the_slots()
             *middle, last = s
             assert (begun.response.store, last.response.store) == (True, False)
             assert (last.response.output_text, last.sequence_number) == ("x" * 80, len(middle) + 1)

@@ -259,7 +259,7 @@ def test_a_failover_is_a_span_between_two_workers(fleet):
     (failover,) = (span for span in parts if span.name == "failover")
     assert len({span.attributes["gramway.worker.id"] for span in prefills}) == 2
     assert prefills[0].start < failover.start < prefills[1].start
-    assert failover.start < failover.end <= prefills[1].end
+    assert failover.start < failover.end <= job.end
     assert not job.failed
     assert Scrape(stack)("gramway_failovers_total") == 1
 

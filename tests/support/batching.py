@@ -1,6 +1,8 @@
 """Make batches through OpenAI's SDK, and check each reply against its types."""
 
 import json
+import os
+from pathlib import Path
 
 from openai.types import Batch, FileObject
 
@@ -51,6 +53,11 @@ def results(stack, batch):
 
 def said(result):
     return result["response"]["body"]["choices"][0]["message"]["content"]
+
+
+def stored(folder):
+    """The files in a folder, at any depth. `rglob` would fail if a gateway removed a subfolder."""
+    return {Path(parent, name) for parent, _, names in os.walk(folder) for name in names}
 
 
 def started(log):

@@ -68,6 +68,12 @@ def run(page):
     return finished(page)
 
 
+def reload(page):
+    """Results are saved in the background. A read of the database waits for those writes."""
+    page.evaluate("import('./playground/database.js').then((db) => db.recall('after the writes'))")
+    page.reload()
+
+
 def requests_to(page, path):
     """A list that gets the body of each request to this path from now on."""
     bodies = []
