@@ -13,7 +13,7 @@ from gramway_gateway.prefixes import prefix_of
 from tests.conftest import Stack
 from tests.support.batching import started
 from tests.support.decoding import job
-from tests.support.jobs import decoding, send
+from tests.support.jobs import decoding, job_keys, send
 from tests.support.processes import until
 
 SLOW_TO_COMPILE = {f"p{i}": {"pattern": f"{i}[ab]*a[ab]{{9}}$"} for i in range(300)}
@@ -103,13 +103,19 @@ def test_requests_that_are_too_large_together_wait_outside_redis(fleet):
     until(lambda: stack.post("x" * 2000, max_tokens=1).is_success)
 
 
-def test_open_requests_end_when_redis_is_full(fleet):
-    stack, _ = fleet.gateway(), fleet.worker()
-    with stack.chat("slow:say:" + "x" * 60, stream=True, extra={"speculation": "off"}) as stream:
-        next(stream)  # The role, with no text.
+def test_running_and_waiting_requests_end_when_redis_is_full(fleet):
+    stack, _ = fleet.gateway("--deadline", "60"), fleet.worker(slots=1)
+    with stack.chat("slow:", stream=True, max_tokens=4000) as running:
+        until(lambda: decoding(fleet.keys) == 1)
+        waiting = [stack.chat("say:" + letter * 9, stream=True) for letter in "ab"]
         fleet.keys.config_set("maxmemory", 1)
         assert stack.post().json()["error"]["code"] == "queue_unavailable"
-        assert "".join(chunk.choices[0].delta.content or "" for chunk in stream) == "x" * 60
+        (events,) = (key for key in fleet.keys.keys("gramway:events:*") if fleet.keys.xlen(key) > 1)
+        for _ in range(fleet.keys.xlen(events) + 10):  # Further than it had got.
+            next(running)
+    texts = ["".join(chunk.choices[0].delta.content or "" for chunk in each) for each in waiting]
+    assert texts == ["a" * 9, "b" * 9]
+    until(lambda: not job_keys(fleet.keys), 20)
 
 
 def test_connections_are_closed_after_a_burst(fleet, monkeypatch):

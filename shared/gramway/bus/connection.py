@@ -31,17 +31,41 @@ _OPTIONS: dict[str, Any] = {
     "socket_connect_timeout": TIMEOUT,
 }
 
+# Runs commands atomically, even on a full Redis. Each is given as a count and that many words.
+_TRANSACTION = """#!lua flags=allow-oom
+local replies, at = {}, 1
+while at <= #ARGV do
+  local last = at + ARGV[at]
+  replies[#replies + 1] = redis.call(unpack(ARGV, at + 1, last))
+  at = last + 1
+end
+return replies
+"""
+
 
 class _Pipeline(Pipeline):
-    """arq's transactions, with the same limit on time as any command."""
+    """arq's transactions. They have the same limit on time as any command, and ignore `maxmemory`.
+
+    arq needs them to start a job. If a full Redis refused them, the waiting jobs that fill it could
+    never run and free its memory.
+    """
+
+    def __init__(self, redis: ArqRedis, transaction: bool, shard_hint: str | None) -> None:
+        super().__init__(redis.connection_pool, redis.response_callbacks, transaction, shard_hint)
+        self._redis = redis
 
     async def immediate_execute_command(self, *arguments: Any, **options: Any) -> Any:
         async with asyncio.timeout(TIMEOUT):
             return await super().immediate_execute_command(*arguments, **options)  # type: ignore[no-untyped-call]
 
     async def execute(self, raise_on_error: bool = True) -> Any:
-        async with asyncio.timeout(TIMEOUT):
-            return await super().execute(raise_on_error)
+        words = [word for command, _ in self.command_stack for word in (len(command), *command)]
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                return await super().execute(raise_on_error)
+        except OutOfMemoryError:
+            # A script ignores WATCH, so two workers may start one job. Only one can then claim it.
+            return await self._redis.execute_command("EVAL", _TRANSACTION, 0, *words)  # type: ignore[no-untyped-call]
 
     async def reset(self) -> None:
         try:
@@ -78,7 +102,7 @@ class _Redis(ArqRedis):
                     self._trimming = asyncio.create_task(self._trim())
 
     def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
-        return _Pipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)
+        return _Pipeline(self, transaction, shard_hint)
 
     @property
     def _idle_connections(self) -> list[AbstractConnection]:
