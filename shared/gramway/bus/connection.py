@@ -31,9 +31,13 @@ _OPTIONS: dict[str, Any] = {
     "socket_connect_timeout": TIMEOUT,
 }
 
+# Open jobs must be able to end even when Redis is full, so only the scripts that admit a request go
+# without this flag.
+EVEN_IF_FULL = "#!lua flags=allow-oom"
+
 # Runs commands atomically, even on a full Redis. Each is given as a count and that many words.
-_TRANSACTION = """#!lua flags=allow-oom
-local replies, at = {}, 1
+_TRANSACTION = f"""{EVEN_IF_FULL}
+local replies, at = {{}}, 1
 while at <= #ARGV do
   local last = at + ARGV[at]
   replies[#replies + 1] = redis.call(unpack(ARGV, at + 1, last))

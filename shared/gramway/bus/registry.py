@@ -6,8 +6,8 @@ import msgspec
 from arq import ArqRedis
 
 from gramway import protocol
+from gramway.bus.connection import EVEN_IF_FULL
 from gramway.bus.presence import PRESENCE, Presence
-from gramway.bus.scripts import EVEN_IF_FULL
 from gramway.errors import GramwayError, SetupError
 from gramway.protocol import WorkerInfo
 

@@ -11,6 +11,7 @@ A job whose worker is lost is queued again. It may be the job that killed the wo
 counts as half a death, since a job seldom causes that.
 """
 
+from gramway.bus.connection import EVEN_IF_FULL
 from gramway.bus.preference import PREFERRING
 from gramway.bus.presence import PRESENCE
 from gramway.bus.queue import QUEUEING, SUSPECT, TRIAL_MS
@@ -24,10 +25,6 @@ PREFLIGHT_WAIT_MS = 20  # The most that a job waits for its preferred worker to 
 # How long a job that gave up a slot in order to compile stays reserved for the same worker.
 TURN_WAIT_MS = 1_000
 LARGEST_PUSH = 16_384  # Bytes. A larger event is announced to the gateway without its content.
-
-# Open jobs must be able to end even when Redis is full, so only the scripts that admit a request go
-# without this flag.
-EVEN_IF_FULL = "#!lua flags=allow-oom"
 
 _PRELUDE = f"""{PRESENCE}{QUEUEING}{PREFERRING}
 local LIFETIME, LEASE = {LIFETIME_MS}, {LEASE_MS}
