@@ -45,6 +45,7 @@ def test_bulk_work_waits_behind_the_rest_and_still_gets_its_turn(fleet, tmp_path
         for count, tier in enumerate(tiers, 1):
             replies.append(pool.submit(stack.post, "slow:", max_tokens=4, service_tier=tier))
             until(lambda count=count: fleet.keys.zcard("gramway:decode:m") == count)
+    assert all(reply.result().is_success for reply in replies)
     order = started(tmp_path / "log")[1:]
     first, second, last = (order.index(r.result().headers["x-request-id"]) for r in replies[:3])
     assert 4 < first < second < 16 < last

@@ -28,6 +28,7 @@ def test_slots_go_round_the_keys(fleet, tmp_path):
         for count, stack in enumerate([greedy] * 12 + [modest] * 3, 1):
             replies.append(pool.submit(stack.post, "slow:", max_tokens=3))
             until(lambda count=count: fleet.keys.zcard("gramway:decode:m") == count)
+    assert all(reply.result().is_success for reply in replies)
     modest_ids = {reply.result().headers["x-request-id"] for reply in replies[-3:]}
     assert modest_ids < set(started(tmp_path / "log")[1:8])
 
@@ -103,7 +104,17 @@ def test_requests_that_are_too_large_together_wait_outside_redis(fleet):
     until(lambda: stack.post("x" * 2000, max_tokens=1).is_success)
 
 
-def test_running_and_waiting_requests_end_when_redis_is_full(fleet):
+def test_a_running_request_ends_when_redis_is_full(fleet):
+    stack, _ = fleet.gateway("--deadline", "60"), fleet.worker()
+    with stack.chat("slow:say:" + "x" * 60, stream=True, extra={"speculation": "off"}) as stream:
+        texts = (chunk.choices[0].delta.content or "" for chunk in stream)
+        first = next(filter(None, texts))
+        fleet.keys.config_set("maxmemory", 1)
+        assert stack.post().json()["error"]["code"] == "queue_unavailable"
+        assert first + "".join(texts) == "x" * 60
+
+
+def test_waiting_requests_start_when_redis_is_full(fleet):
     stack, _ = fleet.gateway("--deadline", "60"), fleet.worker(slots=1)
     with stack.chat("slow:", stream=True, max_tokens=4000) as running:
         until(lambda: decoding(fleet.keys) == 1)
